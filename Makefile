@@ -1,0 +1,31 @@
+# Every target first builds the environment in .env/, if it is missing or out of date.
+ENV := $(CURDIR)/.env
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+# Only micromamba's `create` is sure to take a YAML file.
+CREATE := $(CONDA) $(if $(filter micromamba,$(CONDA)),create,env create)
+PYTHON := "$(ENV)/bin/python" -s
+
+.PHONY: demo test lint env
+
+demo: env
+	"$(ENV)/bin/unida-d2" demo
+
+test: env
+	$(PYTHON) -m pytest -q
+
+lint: env
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+env: .env/.installed
+
+.env/.created: environment.yml
+	$(if $(CONDA),,$(error micromamba, mamba or conda is needed. Get micromamba with: curl -L micro.mamba.pm/install.sh | bash))
+	rm -rf "$(ENV)"
+	$(CREATE) -y -p "$(ENV)" -f environment.yml
+	touch $@
+
+.env/.installed: .env/.created pyproject.toml setup.py
+	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-build-isolation -e ".[dev]"
+	touch $@

@@ -1,0 +1,69 @@
+"""`unida-d2 demo`: the whole job on generated streets, with no download."""
+
+import json
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from ..config_file import apply_overrides, load_config
+from ..data import toy_streets
+from ..data.catalog import labelled_records
+from ..data.overlay import overlay
+from ..data.samples import read_pair
+from ..engine.predictor import Predictor
+from ..errors import UserError
+from ..evaluation.evaluator import format_score
+from .train import train
+
+_MARK = ".unida-d2-demo"  # tells a folder that the demo made, and may therefore empty
+_SPLITS = {"day_train": 400, "day_val": 50, "dusk_train": 200, "dusk_val": 100}
+
+
+def run(args: Namespace) -> None:
+    folder: Path = args.output
+    data, run_folder = folder / "data", folder / "run"
+    cfg = load_config("demo.yaml")
+    cfg.DATASETS.TRAIN, cfg.UDA.TARGETS = (str(data / "day_train"),), (str(data / "dusk_train"),)
+    cfg.DATASETS.TEST = (str(data / "day_val"), str(data / "dusk_val"))
+    apply_overrides(cfg, args.opts)
+    cfg.OUTPUT_DIR = str(run_folder)
+    if (folder / _MARK).exists():
+        for made in (data, run_folder):
+            shutil.rmtree(made, ignore_errors=True)
+    elif folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} holds files that the demo did not make; give another --output")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARK).touch()
+
+    print(f"Drawing toy streets in {data}: labelled by day, unlabelled in a hazy dusk")
+    for seed, (split, count) in enumerate(_SPLITS.items()):
+        dusk = split.startswith("dusk")
+        toy_streets.write(data / split, count, seed, dusk=dusk, labelled=split != "dusk_train")
+    after = train(cfg)
+
+    before = json.loads((run_folder / "results_source.json").read_text())
+    print()
+    for name in cfg.DATASETS.TEST:
+        old, new = (format_score(r[name]["panoptic_seg"]["PQ"]) for r in (before, after))
+        print(f"PQ on {Path(name).name}: {old} before adaptation, {new} after")
+    _compare(run_folder, cfg.DATASETS.TEST[-1]).save(folder / "before_after.png")
+    print(f"Pictures: {folder / 'before_after.png'}")
+
+
+def _compare(run_folder: Path, dataset: str, count: int = 5) -> Image.Image:
+    """One row per picture: the picture, the two models' predictions, and the truth."""
+    predictors = [Predictor.from_run(run) for run in (run_folder / "model_source.pth", run_folder)]
+    rows = []
+    for picture, truth in map(read_pair, labelled_records(dataset)[:count]):
+        labels = [*(predictor.label(picture).to("cpu") for predictor in predictors), truth]
+        cells = [picture, *(np.asarray(overlay(picture, x, predictors[0].classes)) for x in labels)]
+        rows.append(
+            np.hstack([np.pad(c, ((0, 2), (0, 2), (0, 0)), constant_values=255) for c in cells])
+        )
+    sheet = Image.fromarray(np.pad(np.vstack(rows), ((16, 0), (0, 0), (0, 0)), constant_values=255))
+    for column, title in enumerate(("target picture", "source only", "adapted", "truth")):
+        ImageDraw.Draw(sheet).text((column * sheet.width // 4 + 2, 2), title, "black")
+    return sheet

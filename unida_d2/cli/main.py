@@ -1,0 +1,81 @@
+"""Arguments, and errors as one line."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from .. import __version__
+from ..errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "unida-d2", description="Domain-adaptive panoptic segmentation."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    train = command("train", "train on a labelled source, adapt to unlabelled targets, and score")
+    train.add_argument(
+        "--config-file",
+        required=True,
+        metavar="FILE",
+        help="a path, or a shipped config such as small.yaml",
+    )
+    train.add_argument("--resume", action="store_true", help="continue the run in OUTPUT_DIR")
+    train.add_argument(
+        "--eval-only",
+        action="store_true",
+        help="only score MODEL.WEIGHTS, or else OUTPUT_DIR's model",
+    )
+    train.add_argument("--num-gpus", type=int, default=1, help="GPUs per machine")
+    train.add_argument("--num-machines", type=int, default=1)
+    train.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    train.add_argument(
+        "--dist-url", default="auto", help="tcp://HOST:PORT of machine 0, if there are several"
+    )
+    train.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values to override")
+
+    predict = command("predict", "write panoptic labels and overlays for pictures")
+    predict.add_argument("run", metavar="RUN", help="a training's OUTPUT_DIR, or one checkpoint")
+    predict.add_argument(
+        "images", metavar="IMAGES", nargs="+", type=Path, help="pictures, or folders of them"
+    )
+    predict.add_argument(
+        "--output", required=True, metavar="OUT", type=Path, help="a new or empty folder"
+    )
+    predict.add_argument("--device", help="cpu, cuda, cuda:1...; default: a GPU if there is one")
+
+    demo = command("demo", "train, adapt and score on generated toy streets")
+    demo.add_argument(
+        "--output", default="output/demo", metavar="OUT", type=Path, help="default: %(default)s"
+    )
+    demo.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values to override")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(args, "opts") or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse gives `opts` only the first unbroken run of values
+        args.opts += rest
+    try:
+        if find_spec("detectron2") is None:
+            raise UserError(
+                "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
+            )
+        import_module(f"{__package__}.{args.command}").run(args)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

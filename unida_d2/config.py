@@ -1,0 +1,144 @@
+"""Every config key of this package. Importing this module registers our parts with Detectron2."""
+
+import torch
+from detectron2.config import CfgNode
+
+from . import modeling  # noqa: F401  (fills Detectron2's registries)
+from .data import builtin  # noqa: F401  (fills its catalogs)
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def add_unida_config(cfg: CfgNode) -> None:
+    """Add `MODEL.UNIDAFORMER` and `UDA` to `cfg`, and use the CPU where there is no GPU."""
+    if cfg.MODEL.DEVICE == "cuda":
+        cfg.MODEL.DEVICE = default_device()
+    cfg.MODEL.UNIDAFORMER = _network_keys()
+    cfg.UDA = _adaptation_keys()
+
+
+def _network_keys() -> CfgNode:
+    net = CfgNode()
+    # "mask_decoder": an FPN and a masked-attention decoder. "detr": the paper's DETR panoptic.
+    net.HEAD = "mask_decoder"
+    # The most segments that one image can have.
+    net.NUM_QUERIES = 100
+    # The transformer: channels, attention heads, feed-forward channels, layers, dropout.
+    net.WIDTH = 96
+    net.NUM_HEADS = 4
+    net.FEEDFORWARD_WIDTH = 384
+    net.DECODER_LAYERS = 3
+    net.DROPOUT = 0.0
+    # A query becomes a segment if its class is this probable...
+    net.SCORE_THRESHOLD = 0.5
+    # ...and it wins this share of its own mask against the other queries.
+    net.OVERLAP_THRESHOLD = 0.6
+
+    net.MASK_DECODER = CfgNode()
+    # Each query attends to its previous mask only, as in Mask2Former. False: MaskFormer.
+    net.MASK_DECODER.MASKED_ATTENTION = True
+
+    net.DETR = CfgNode()
+    net.DETR.ENCODER_LAYERS = 6
+    # A Hugging Face DETR detector, or its model.safetensors, to start from when MODEL.WEIGHTS
+    # is empty. It supplies the transformer and the box head, and the backbone if that is the same.
+    net.DETR.PRETRAINED = ""
+
+    net.LOSS = CfgNode()
+    # Pixels per image on which the mask losses are computed.
+    net.LOSS.NUM_POINTS = 4096
+    # Factors of the loss terms, and of the same terms in the matching cost.
+    net.LOSS.CLASS = 2.0
+    net.LOSS.MASK = 5.0
+    net.LOSS.DICE = 5.0
+    net.LOSS.DENSE = 2.0  # the auxiliary per-pixel classifier
+    net.LOSS.BOX = 5.0  # "detr" only
+    net.LOSS.GIOU = 2.0  # "detr" only
+    # The weight of an unmatched query in the class loss.
+    net.LOSS.NO_OBJECT = 0.1
+    return net
+
+
+def _adaptation_keys() -> CfgNode:
+    uda = CfgNode()
+    # Unlabelled datasets, adapted to one after another. Empty: train on the source only.
+    uda.TARGETS = ()
+    # The methods to combine on each target. Empty: the targets' steps use source images only.
+    uda.METHODS = ("self_training",)
+    # Source-only steps at the start; the targets share the rest of SOLVER.MAX_ITER.
+    # -1: SOURCE_SHARE of SOLVER.MAX_ITER.
+    uda.SOURCE_ITERS = -1
+    uda.SOURCE_SHARE = 0.8
+    # "float32", "bfloat16", or "auto": bfloat16 where the device computes it natively.
+    uda.PRECISION = "auto"
+
+    # Read when MODEL.BACKBONE.NAME is "build_unida_timm_backbone".
+    uda.TIMM = CfgNode()
+    uda.TIMM.NAME = "resnet18.a1_in1k"
+    # Download its weights when MODEL.WEIGHTS is empty.
+    uda.TIMM.PRETRAINED = True
+    # Fix its BatchNorm layers altogether, as DETR does.
+    uda.TIMM.FROZEN_NORM = False
+
+    # AdamW at SOLVER.BASE_LR. Each stage warms up and decays on its own.
+    uda.SOLVER = CfgNode()
+    uda.SOLVER.BACKBONE_LR_FACTOR = 0.4
+    uda.SOLVER.TARGET_LR_FACTOR = 0.2
+    # The share of a stage spent warming up, and the power of the decay to zero that follows.
+    uda.SOLVER.WARMUP_SHARE = 0.05
+    uda.SOLVER.DECAY_POWER = 0.9
+    # The largest norm of the whole gradient.
+    uda.SOLVER.CLIP_NORM = 1.0
+    # Keep BatchNorm's statistics fixed while adapting.
+    uda.SOLVER.FREEZE_NORM_ON_TARGETS = True
+
+    uda.SELF_TRAINING = CfgNode()
+    # The factor of the target loss.
+    uda.SELF_TRAINING.WEIGHT = 1.0
+    # The teacher's masks with a less probable class stay unknown.
+    uda.SELF_TRAINING.THRESHOLD = 0.5
+    # The share of a stage that the teacher averages over: momentum = 1 - 1 / (share x steps).
+    uda.SELF_TRAINING.TEACHER_SHARE = 0.25
+
+    hmc = uda.HMC = CfgNode()
+    # Any of the three, in any order. Empty: plain self-training.
+    hmc.STAGES = ("region", "superpixel", "pixel")
+    # What is compared with the centroids: "frozen" (FROZEN.MODEL's features) or "teacher" (paper).
+    hmc.FEATURES = "frozen"
+    # "mahalanobis", or "l1" (paper).
+    hmc.DISTANCE = "mahalanobis"
+    # The first centroids come from "source" labels, or from "target" predictions (paper).
+    hmc.CENTROIDS_FROM = "source"
+    # Move source centroids by the difference between the two domains' mean features.
+    hmc.SHIFT = False
+    # How many images they are taken from.
+    hmc.START_IMAGES = 100
+    # The share of a stage over which they then follow the target, as TEACHER_SHARE. 0: they stay.
+    hmc.CENTROID_SHARE = 0.0
+    # Region stage: a mask's mean is taken of its pixels' "probabilities", or "features" (paper).
+    hmc.POOL = "probabilities"
+    # Superpixel stage: masks grow over "unknown" pixels, or become the "union" (paper).
+    hmc.GROW = "unknown"
+    # Pixel stage: a mask keeps a superpixel in which its class has this share of the votes...
+    hmc.KEEP_SHARE = 0.5
+    # ...and unknown pixels go where the votes point (paper: False).
+    hmc.FILL = True
+    # SLIC: the width of a superpixel in pixels, and how much position counts against colour.
+    hmc.SUPERPIXEL_SIZE = 8
+    hmc.COMPACTNESS = 20.0
+
+    hmc.FROZEN = CfgNode()
+    # A timm vision transformer, and the blocks (from 1) whose outputs are joined.
+    hmc.FROZEN.MODEL = "vit_small_patch14_dinov2.lvd142m"
+    hmc.FROZEN.BLOCKS = (9, 12)
+    # The image is resized so that a patch covers this many pixels, or more if that would give
+    # more than MAX_PATCHES.
+    hmc.FROZEN.PATCH_PIXELS = 8
+    hmc.FROZEN.MAX_PATCHES = 2048
+    # Features are cut to this many principal components...
+    hmc.FROZEN.WIDTH = 256
+    # ...and kept in memory, up to this size.
+    hmc.FROZEN.CACHE_MB = 2048
+    return uda

@@ -1,0 +1,1 @@
+"""Classes, readers, catalogs, augmentation and loaders."""

@@ -1,0 +1,83 @@
+"""Training batches. Each depends on the seed and its step alone, so a run can resume anywhere."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from torch.utils.data import DataLoader, Dataset
+
+from ..errors import UserError
+from .samples import Batch
+from .stages import Stage, stage_at
+
+_SOURCE, _TARGET = 0, 1
+
+
+class TrainLoader(Dataset[Batch | UserError]):
+    """Iterates from step `start`. While a method adapts, half of each batch is from the target."""
+
+    def __init__(self, cfg: CfgNode, stages: Sequence[Stage]) -> None:
+        self.stages, self.start = stages, 0
+        self.seed, self.workers = cfg.SEED, cfg.DATALOADER.NUM_WORKERS
+        self.adapts = bool(cfg.UDA.METHODS)
+        self.rank, self.ranks = comm.get_rank(), comm.get_world_size()
+        self.batch_size = cfg.SOLVER.IMS_PER_BATCH
+        parts = self.ranks * (2 if self.adapts and cfg.UDA.TARGETS else 1)
+        if self.batch_size % parts:
+            raise UserError(
+                f"SOLVER.IMS_PER_BATCH ({self.batch_size}) must be a multiple of {parts}, "
+                "to be shared among the domains and devices"
+            )
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(self.start, self.stages[-1].steps.stop),
+            num_workers=self.workers,
+            collate_fn=_unchanged,
+            generator=torch.Generator(),  # or starting would draw from the global generator
+        )
+        for batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+
+    def __getitem__(self, step: int) -> Batch | UserError:
+        stage = stage_at(self.stages, step)
+        targets = self.batch_size // 2 if stage.target and self.adapts else 0
+        sources = self._draw(_SOURCE, stage, step, stage.source_records, self.batch_size - targets)
+        try:
+            return Batch(
+                [stage.reader.source(*drawn) for drawn in sources],
+                [
+                    stage.reader.target(*drawn)
+                    for drawn in self._draw(_TARGET, stage, step, stage.target_files, targets)
+                ],
+            )
+        except UserError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+    def _draw(
+        self, domain: int, stage: Stage, step: int, items: Sequence[Any], count: int
+    ) -> Iterator[tuple[Any, np.random.Generator]]:
+        """This rank's part of the step's `count` items, each with a generator of its own."""
+        stream = (self.seed, stage.steps.start, domain)
+        for slot in range(self.rank, count, self.ranks):
+            position = (step - stage.steps.start) * count + slot
+            epoch, index = divmod(position, len(items))
+            item = items[_shuffled(stream, epoch, len(items))[index]]
+            yield item, np.random.default_rng([*stream, 1, position])
+
+
+@lru_cache(maxsize=4)
+def _shuffled(stream: tuple[int, ...], epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([*stream, 0, epoch]).permutation(length)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

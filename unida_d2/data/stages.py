@@ -1,0 +1,71 @@
+"""A run is a list of stages: the source, then each target."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
+
+from detectron2.config import CfgNode
+
+from ..errors import UserError
+from .augmentation import Views
+from .catalog import labelled_records, picture_files, source_classes
+from .coco_panoptic import Record
+from .samples import SampleReader, SourceSample, TargetSample
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stage:
+    target: str | None  # None in the source stage
+    steps: range
+    source_records: list[Record]
+    target_files: list[str]  # no label of a target is ever at hand in training
+    reader: SampleReader
+
+    @property
+    def name(self) -> str:
+        return self.target or "source"
+
+    def whole_sources(self, count: int) -> Iterator[SourceSample]:
+        """Up to `count` whole pictures, from all over the dataset."""
+        return map(self.reader.source, _spread(self.source_records, count))
+
+    def whole_targets(self, count: int) -> Iterator[TargetSample]:
+        return map(self.reader.target, _spread(self.target_files, count))
+
+    def momentum(self, share: float) -> float:
+        """The momentum of a moving average that spans `share` of this stage."""
+        return 1 - 1 / max(share * len(self.steps), 1)
+
+
+def _spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[i * len(items) // count] for i in range(count)]
+
+
+def build_stages(cfg: CfgNode) -> list[Stage]:
+    """The stages that have steps, in order."""
+    reader = SampleReader(Views(cfg), source_classes(cfg.DATASETS.TRAIN))
+    source = [record for name in cfg.DATASETS.TRAIN for record in labelled_records(name)]
+    total, targets = cfg.SOLVER.MAX_ITER, cfg.UDA.TARGETS
+    if not targets:
+        return [Stage(None, range(total), source, [], reader)]
+    first = cfg.UDA.SOURCE_ITERS
+    if first < 0:
+        first = max(0, min(round(cfg.UDA.SOURCE_SHARE * total), total - len(targets)))
+    if total - first < len(targets):
+        raise UserError(
+            f"SOLVER.MAX_ITER ({total}) leaves a target without steps after "
+            f"UDA.SOURCE_ITERS ({first})"
+        )
+    edges = [first + (total - first) * i // len(targets) for i in range(len(targets) + 1)]
+    stages = [Stage(None, range(first), source, [], reader)] if first else []
+    for name, (start, stop) in zip(targets, pairwise(edges), strict=True):
+        stages.append(Stage(name, range(start, stop), source, picture_files(name), reader))
+    return stages
+
+
+def stage_at(stages: Sequence[Stage], step: int) -> Stage:
+    return next(stage for stage in stages if step in stage.steps)

@@ -1,0 +1,1 @@
+"""Trainer, hooks, checkpoints and prediction."""

@@ -1,0 +1,111 @@
+"""Detectron2's panoptic evaluator, scoring in memory and without panopticapi."""
+
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from detectron2.evaluation import COCOPanopticEvaluator
+from detectron2.utils import comm
+from tabulate import tabulate
+
+from ..data.catalog import dataset_classes, labelled_records
+from ..data.classes import Classes
+from ..data.coco_panoptic import read_label
+from ..errors import UserError
+from ..structures import PanopticLabel, look_up
+from .quality import Scores, Tally
+
+logger = logging.getLogger(__name__)
+
+
+def shared_classes(dataset_name: str, model_classes: Classes) -> Classes:
+    """The classes on which a model can be scored: those of the dataset that it has, by name."""
+    known = {c.key for c in model_classes}
+    shared = Classes(c for c in dataset_classes(dataset_name) if c.key in known)
+    if not shared:
+        raise UserError(f"{dataset_name}: none of its classes has the name of one of the model's")
+    return shared
+
+
+class PanopticEvaluator(COCOPanopticEvaluator):
+    """PQ, SQ and RQ overall, for things and stuff, and per class; TP, FP and FN; and mIoU.
+
+    `classes` are the model's, if they are not the dataset's. Classes on one side only are not
+    scored, but their pixels still count against a segment that spills onto them.
+    """
+
+    def __init__(self, dataset_name: str, *, classes: Classes | None = None) -> None:
+        true_classes = dataset_classes(dataset_name)
+        super().__init__(dataset_name)
+        self._name, self._isthing = dataset_name, torch.tensor(true_classes.isthing)
+        self._records = {record["image_id"]: record for record in labelled_records(dataset_name)}
+        classes = classes or true_classes
+        self._scored = shared_classes(dataset_name, classes)
+        self._from_truth, self._from_model = (
+            torch.tensor(table.numbers_in(self._scored)) % (len(self._scored) + 1)  # -1 -> the last
+            for table in (true_classes, classes)
+        )
+        if left_out := [c.name for c in true_classes if c not in self._scored]:
+            logger.info(
+                "%s: the model lacks, and is not scored on: %s", dataset_name, ", ".join(left_out)
+            )
+        self.reset()
+
+    def reset(self) -> None:
+        self._tally = Tally(len(self._scored))
+
+    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        for given, output in zip(inputs, outputs, strict=True):
+            record = self._records[given["image_id"]]
+            truth = read_label(record).merge_stuff(self._isthing)
+            predicted = _as_label(*output["panoptic_seg"])
+            if predicted.size != truth.size:
+                raise UserError(
+                    f"{record['pan_seg_file_name']}: its size is {truth.size}, "
+                    f"but the prediction's is {predicted.size}"
+                )
+            self._tally.add(
+                replace(truth, classes=self._from_truth[truth.classes]),
+                replace(predicted, classes=self._from_model[predicted.classes]),
+            )
+
+    def evaluate(self) -> dict[str, Scores] | None:
+        parts = comm.gather(self._tally.sums)
+        if not comm.is_main_process():
+            return None
+        total, names = Tally(len(self._scored)), self._scored.names
+        total.sums = torch.stack(parts).sum(0)
+        results = OrderedDict(
+            panoptic_seg=total.panoptic(names, [c.isthing for c in self._scored]),
+            sem_seg=total.semantic(names),
+        )
+        logger.debug("%s per class:\n%s", self._name, _class_table(results, names))
+        return results
+
+
+def _as_label(ids: torch.Tensor, segments: Sequence[dict[str, Any]]) -> PanopticLabel:
+    rows = torch.zeros(max([int(ids.max()), *(s["id"] for s in segments)]) + 1, dtype=torch.int64)
+    rows[[int(s["id"]) for s in segments]] = torch.arange(1, len(segments) + 1)
+    return PanopticLabel.of(look_up(rows, ids.cpu()), [int(s["category_id"]) for s in segments])
+
+
+def format_score(value: float | None) -> str:
+    return "n/a" if value is None or math.isnan(value) else f"{value:.1f}"
+
+
+def _class_table(results: dict[str, Scores], names: list[str]) -> str:
+    scores = results["panoptic_seg"] | results["sem_seg"]
+    shares, counts = ("PQ", "SQ", "RQ", "IoU"), ("TP", "FP", "FN")
+    rows = [
+        [
+            name,
+            *(format_score(scores[f"{k}-{name}"]) for k in shares),
+            *(scores[f"{k}-{name}"] for k in counts),
+        ]
+        for name in names
+    ]
+    return tabulate(rows, ["class", *shares, *counts], disable_numparse=True)

@@ -1,0 +1,72 @@
+"""Panoptic quality (Kirillov et al., CVPR 2019) and mean IoU, from one table of overlaps per image.
+
+Shapes: G true segments, P predicted segments, C classes. Row and column 0 of a table are void.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ..structures import PanopticLabel
+
+Scores = dict[str, float]
+
+
+@dataclass
+class Tally:
+    """Per-class sums over images. Class number C stands for every class that is not scored."""
+
+    num_classes: int
+    # (6, C + 1): TP, FP, FN and summed IoU of segments; then intersection and union in pixels.
+    sums: Tensor = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sums = torch.zeros(6, self.num_classes + 1, dtype=torch.float64)
+
+    def add(self, truth: PanopticLabel, predicted: PanopticLabel) -> None:
+        shape = len(truth) + 1, len(predicted) + 1
+        pairs = torch.add(predicted.ids, truth.ids, alpha=shape[1]).flatten()
+        table = torch.bincount(pairs, minlength=math.prod(shape)).view(shape).double()
+        overlap, on_void = table[1:, 1:], table[0, 1:]
+        true_area, area = table[1:].sum(1), table[:, 1:].sum(0)
+        same = truth.classes[:, None] == predicted.classes
+
+        iou = overlap / (true_area[:, None] + area - overlap - on_void).clamp(min=1)
+        matched = same & ~truth.crowd[:, None] & (iou > 0.5)
+        found, agreed = matched.any(1), overlap * same
+        excused = on_void + agreed[truth.crowd].sum(0) > area / 2
+
+        tp, fp, fn, iou_sum, intersection, union = self.sums
+        tp.index_add_(0, truth.classes, found.double())
+        fp.index_add_(0, predicted.classes, (~matched.any(0) & ~excused & (area > 0)).double())
+        fn.index_add_(0, truth.classes, (~found & ~truth.crowd & (true_area > 0)).double())
+        iou_sum.index_add_(0, truth.classes, (iou * matched).sum(1))
+        intersection.index_add_(0, truth.classes, agreed.sum(1))
+        union.index_add_(0, truth.classes, true_area - agreed.sum(1))
+        union.index_add_(0, predicted.classes, area - on_void)
+
+    def panoptic(self, names: list[str], isthing: list[bool]) -> Scores:
+        """Percentages under Detectron2's keys, and counts. Without any segment, a score is NaN."""
+        tp, fp, fn, iou_sum = self.sums[:4, :-1]
+        demand = tp + (fp + fn) / 2
+        sq = torch.where(demand > 0, iou_sum / tp.clamp(min=1), math.nan)
+        shares = {"PQ": 100 * iou_sum / demand, "SQ": 100 * sq, "RQ": 100 * tp / demand}
+        counts = {"TP": tp, "FP": fp, "FN": fn}
+        things = torch.tensor(isthing, dtype=torch.bool)
+        scores: Scores = {}
+        for suffix, group in (("", things | True), ("_th", things), ("_st", ~things)):
+            scores |= {key + suffix: v[group].nanmean().item() for key, v in shares.items()}
+        scores["num_classes"] = int((demand > 0).sum())
+        scores |= {key: int(v.sum()) for key, v in counts.items()}
+        for number, name in enumerate(names):
+            scores |= {f"{key}-{name}": v[number].item() for key, v in shares.items()}
+            scores |= {f"{key}-{name}": int(v[number]) for key, v in counts.items()}
+        return scores
+
+    def semantic(self, names: list[str]) -> Scores:
+        """Void in the truth is left out. Void in a prediction is a miss."""
+        iou = 100 * self.sums[4, :-1] / self.sums[5, :-1]
+        per_class = {f"IoU-{name}": v for name, v in zip(names, iou.tolist(), strict=True)}
+        return {"mIoU": iou.nanmean().item(), **per_class}

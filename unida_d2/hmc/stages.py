@@ -1,0 +1,159 @@
+"""The three stages of HMC. Each maps a label to a label, so they work alone and in any order.
+
+Shapes: H x W pixels, h x w feature cells, K masks, S superpixels, C classes, D channels.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..structures import UNKNOWN, PanopticLabel, look_up
+from .centroids import Centroids
+from .slic import slic
+from .tables import mask_means, overlaps, resample
+
+FILL_SHARE = 0.8  # of a superpixel's votes, for a stuff class to take it without a mask there
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The defaults are the repaired form. config.py explains each under `UDA.HMC`."""
+
+    pool_features: bool = False
+    union: bool = False
+    keep_share: float = 0.5
+    fill: bool = True
+    superpixel_size: int = 8
+    compactness: float = 20.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the stages know of one image. Each part is computed when it is first needed."""
+
+    image: Tensor  # (3, H, W) uint8 RGB
+    features: Tensor  # (D, h, w) float32, over the same extent
+    centroids: Centroids
+    isthing: Tensor  # (C,)
+    rules: Rules = Rules()
+
+    @cached_property
+    def superpixels(self) -> Tensor:
+        """(H, W)"""
+        return slic(self.image, self.rules.superpixel_size, self.rules.compactness).contiguous()
+
+    @cached_property
+    def num_superpixels(self) -> int:
+        return int(self.superpixels.max()) + 1
+
+    @cached_property
+    def cell_scores(self) -> Tensor:
+        """(C, h, w) closeness of each cell to each centroid."""
+        scores = self.centroids.scores(self.features.flatten(1).T)
+        return scores.T.unflatten(1, self.features.shape[1:])
+
+    @cached_property
+    def nearest(self) -> Tensor:
+        """(H, W) each pixel's nearest centroid, from scores interpolated to 2 x 2 pixel blocks."""
+        height, width = self.image.shape[1:]
+        finite = self.cell_scores.clamp(min=-1e30)[None].contiguous(
+            memory_format=torch.channels_last
+        )
+        scores = F.interpolate(
+            finite, (math.ceil(height / 2), math.ceil(width / 2)), mode="bilinear"
+        )
+        return resample(scores[0].permute(1, 2, 0).max(2).indices, (height, width))
+
+    @cached_property
+    def votes(self) -> Tensor:
+        """(S, C) share of each superpixel's pixels that are nearest to each centroid."""
+        shape = self.num_superpixels, len(self.isthing)
+        pairs = torch.add(self.nearest, self.superpixels, alpha=shape[1]).flatten()
+        counts = pairs.bincount(minlength=math.prod(shape)).view(shape)
+        return counts / counts.sum(1, keepdim=True).clamp(min=1)
+
+
+def region(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
+    """Eq. 2-4: weigh each mask's class probabilities by its closeness to the centroids."""
+    if label.probs is None:
+        raise ValueError("the region stage needs a label with class probabilities")
+    centroids = evidence.centroids
+    if evidence.rules.pool_features:
+        weights = centroids.scores(mask_means(label, evidence.features)).softmax(1)
+    else:
+        weights = mask_means(label, evidence.cell_scores.softmax(0))
+    best, classes = (weights * label.probs).max(1)
+    judged = centroids.seen[label.classes] & (best > 0)
+    return replace(label, classes=torch.where(judged, classes, label.classes)).merge_stuff(
+        evidence.isthing
+    )
+
+
+def superpixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
+    """Eq. 7: masks grow over the superpixels that they touch."""
+    rows, touched, counts = overlaps(label, evidence.superpixels)
+    if not evidence.rules.union:
+        return _fill(label, evidence, _owners(label, evidence, rows, touched, counts))
+    ranks = (
+        label.scores().argsort(stable=True).argsort()
+    )  # where unions overlap, the higher score wins
+    owners = _owners(label, evidence, rows, touched, ranks[rows])
+    return replace(label, ids=look_up(owners, evidence.superpixels))
+
+
+def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
+    """Eq. 8: a mask's pixels in a superpixel that votes against its class become unknown."""
+    votes, rules = evidence.votes, evidence.rules
+    # The extra column serves unknown pixels, which have nothing to lose.
+    vetoed = F.pad((votes < rules.keep_share) & evidence.centroids.seen, (0, 1))
+    pairs = torch.add(
+        label.paint(label.classes, votes.shape[1]), evidence.superpixels, alpha=vetoed.shape[1]
+    )
+    label = replace(label, ids=label.ids.masked_fill(look_up(vetoed.flatten(), pairs), UNKNOWN))
+    if not rules.fill or not evidence.centroids.seen.any():
+        return label
+
+    share, winner = votes.max(1)
+    rows, touched, counts = overlaps(label, evidence.superpixels)
+    agrees = label.classes[rows] == winner[touched]
+    owners = _owners(label, evidence, rows[agrees], touched[agrees], counts[agrees])
+    orphans = (owners == UNKNOWN) & (share >= FILL_SHARE) & ~evidence.isthing[winner]
+    stuff, which = winner[orphans].unique(return_inverse=True)
+    owners[orphans] = len(label) + 1 + which
+    return _fill(label.append(stuff), evidence, owners).merge_stuff(evidence.isthing)
+
+
+def _owners(
+    label: PanopticLabel, evidence: Evidence, rows: Tensor, touched: Tensor, claims: Tensor
+) -> Tensor:
+    """(S,) id of the mask with the largest claim to each superpixel; the later one in a tie."""
+    ids = len(label) + 1
+    best = rows.new_full((evidence.num_superpixels,), UNKNOWN)
+    return best.scatter_reduce_(0, touched, claims * ids + rows + 1, "amax") % ids
+
+
+def _fill(label: PanopticLabel, evidence: Evidence, owners: Tensor) -> PanopticLabel:
+    offered = look_up(owners, evidence.superpixels)
+    return replace(label, ids=torch.where(label.ids == UNKNOWN, offered, label.ids))
+
+
+STAGES: dict[str, Callable[[PanopticLabel, Evidence], PanopticLabel]] = {
+    "region": region,
+    "superpixel": superpixel,
+    "pixel": pixel,
+}
+
+
+@torch.no_grad()
+def calibrate(
+    label: PanopticLabel, evidence: Evidence, stages: Sequence[str] = tuple(STAGES)
+) -> PanopticLabel:
+    """Run `stages` in order. A mask that one of them empties is dropped."""
+    for name in stages:
+        label = STAGES[name](label, evidence).drop_empty()
+    return label

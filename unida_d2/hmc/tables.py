@@ -1,0 +1,41 @@
+"""Sparse overlap tables, which let every rule treat all masks at once.
+
+Shapes: H x W pixels, h x w feature cells, K masks, D channels.
+"""
+
+import torch
+from torch import Tensor
+
+from ..structures import PanopticLabel, Size
+
+
+def overlaps(label: PanopticLabel, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Row, region and shared pixels of each mask and region of the (H, W) `regions` that meet."""
+    ids = len(label) + 1
+    pairs = torch.add(label.ids, regions, alpha=ids).flatten()
+    # Neighbours mostly agree, so counting runs first leaves far less to sort.
+    runs, lengths = pairs.unique_consecutive(return_counts=True)
+    pairs, pair_of_run = runs.unique(return_inverse=True)
+    counts = torch.zeros_like(pairs).index_add_(0, pair_of_run, lengths)
+    rows = pairs % ids - 1
+    known = rows >= 0
+    return rows[known], pairs[known] // ids, counts[known]
+
+
+def resample(grid: Tensor, size: Size) -> Tensor:
+    """A 2-D map at another size: each new entry takes the old one under its centre."""
+    rows, columns = (
+        (2 * torch.arange(new, device=grid.device) + 1) * old // (2 * new)
+        for old, new in zip(grid.shape, size, strict=True)
+    )
+    return grid.index_select(1, columns).index_select(0, rows)
+
+
+def mask_means(label: PanopticLabel, maps: Tensor) -> Tensor:
+    """(K, D) mean of (D, h, w) `maps` over each mask's pixels (Eq. 3). Zero for an empty mask."""
+    cells = torch.arange(maps[0].numel(), device=maps.device).view(maps.shape[1:])
+    rows, cell, counts = overlaps(label, resample(cells, label.size))
+    sums = maps.new_zeros(len(label), len(maps))
+    sums.index_add_(0, rows, maps.flatten(1).T[cell] * counts[:, None])
+    areas = counts.new_zeros(len(label)).index_add_(0, rows, counts)
+    return sums / areas.clamp(min=1)[:, None]

@@ -1,0 +1,13 @@
+"""Ways to adapt, by their names in `UDA.METHODS`."""
+
+from collections.abc import Callable
+
+from detectron2.config import CfgNode
+
+from ..modeling import Network
+from .base import Method
+from .self_training import SelfTraining
+
+METHODS: dict[str, Callable[[CfgNode, Network], Method]] = {"self_training": SelfTraining}
+
+__all__ = ["METHODS", "Method"]

@@ -1,0 +1,42 @@
+"""What the trainer requires of a way to adapt."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..data.samples import Batch
+from ..data.stages import Stage
+from ..modeling import Network
+from ..structures import NetworkOutput
+
+
+class Method(nn.Module):
+    """Built as `Method(cfg, network)`; overrides what it needs of the calls below.
+
+    They are made in target stages only. Whatever a method learns must be module state, so that
+    it is checkpointed. It must not keep `network` as an attribute.
+    """
+
+    def start_stage(self, network: Network, stage: Stage) -> None:
+        """Before a target's first step. It is not repeated when a run resumes inside the stage."""
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Before the network's one pass: change images, or label the target."""
+        return batch
+
+    def losses(
+        self, batch: Batch, source: NetworkOutput, target: NetworkOutput
+    ) -> dict[str, Tensor]:
+        """Named losses to add to the source loss."""
+        return {}
+
+    def finish_step(self, network: Network, stage: Stage) -> None:
+        """After the optimiser's step."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Optimiser groups for the method's own parameters. Their rates follow the schedule."""
+        return []
+
+    def better_network(self) -> tuple[str, Network] | None:
+        """A name and a network to score and save in place of the trained one."""
+        return None

@@ -1,0 +1,104 @@
+"""HMC as `UDA.HMC` configures it: where features and centroids come from."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ..data.stages import Stage
+from ..errors import check_choice
+from ..hmc import STAGES, Centroids, Evidence, Rules, calibrate, class_examples
+from ..hmc.centroids import DISTANCES, Examples
+from ..modeling import Network
+from ..structures import PanopticLabel
+from .frozen_features import FrozenFeatures
+
+# From an image to the teacher's label and (D, h, w) features.
+Teach = Callable[[Tensor], tuple[PanopticLabel, Tensor]]
+_PROJECTION_IMAGES = 6  # per domain; each has far more patches than there are channels
+
+
+class Calibrator(nn.Module):
+    isthing: Tensor
+
+    def __init__(self, cfg: CfgNode, network: Network) -> None:
+        super().__init__()
+        self.keys = keys = cfg.UDA.HMC
+        for stage in keys.STAGES:
+            check_choice("UDA.HMC.STAGES", stage, STAGES)
+        check_choice("UDA.HMC.FEATURES", keys.FEATURES, ("frozen", "teacher"))
+        check_choice("UDA.HMC.DISTANCE", keys.DISTANCE, DISTANCES)
+        check_choice("UDA.HMC.CENTROIDS_FROM", keys.CENTROIDS_FROM, ("source", "target"))
+        check_choice("UDA.HMC.POOL", keys.POOL, ("probabilities", "features"))
+        check_choice("UDA.HMC.GROW", keys.GROW, ("unknown", "union"))
+        self.rules = Rules(
+            pool_features=keys.POOL == "features",
+            union=keys.GROW == "union",
+            keep_share=keys.KEEP_SHARE,
+            fill=keys.FILL,
+            superpixel_size=keys.SUPERPIXEL_SIZE,
+            compactness=keys.COMPACTNESS,
+        )
+        self.frozen = FrozenFeatures(cfg) if keys.FEATURES == "frozen" else None
+        width = self.frozen.width if self.frozen else network.feature_width
+        self.register_buffer("isthing", torch.tensor(network.classes.isthing), persistent=False)
+        self.centroids = Centroids(len(self.isthing), width, keys.DISTANCE)
+        self.pending: list[Examples] = []
+
+    def start(self, stage: Stage, teach: Teach) -> None:
+        """Eq. 5, for a new target."""
+        if self.frozen:
+            sources = [s.image for s in stage.whole_sources(_PROJECTION_IMAGES)]
+            self.frozen.fit(sources + [t.whole for t in stage.whole_targets(_PROJECTION_IMAGES)])
+        count, from_source = self.keys.START_IMAGES, self.keys.CENTROIDS_FROM == "source"
+        source_means: list[Tensor] = []
+
+        def features_of(image: Tensor, file: str | None = None) -> Tensor:
+            return self.frozen(image, file) if self.frozen else teach(image)[1]
+
+        def source_examples() -> Iterator[Examples]:
+            for sample in stage.whole_sources(count):
+                features = features_of(sample.image)
+                source_means.append(features.mean((1, 2)))
+                yield self._examples(sample.label.to(features.device), features)
+
+        def target_examples() -> Iterator[Examples]:
+            for sample in stage.whole_targets(count):
+                label, features = teach(sample.whole)
+                yield self._examples(
+                    label, self.frozen(sample.whole, sample.file) if self.frozen else features
+                )
+
+        examples = source_examples() if from_source else target_examples()
+        total = min(count, len(stage.source_records if from_source else stage.target_files))
+        self.centroids.start(
+            tqdm(examples, "starting HMC's centroids", total, leave=False, disable=None)
+        )
+        if from_source and self.keys.SHIFT:
+            means = [features_of(t.whole, t.file).mean((1, 2)) for t in stage.whole_targets(count)]
+            self.centroids.means += torch.stack(means).mean(0) - torch.stack(source_means).mean(0)
+
+    def forward(
+        self, label: PanopticLabel, image: Tensor, file: str, features: Tensor
+    ) -> PanopticLabel:
+        """Calibrate the teacher's `label`. `features` are the teacher's."""
+        features = self.frozen(image, file) if self.frozen else features
+        evidence = Evidence(
+            image.to(features.device), features, self.centroids, self.isthing, self.rules
+        )
+        label = calibrate(label, evidence, self.keys.STAGES)
+        if self.keys.CENTROID_SHARE > 0:
+            self.pending.append(self._examples(label, features))
+        return label
+
+    def update(self, stage: Stage) -> None:
+        """Eq. 6, with the labels calibrated since the last call."""
+        if self.pending:
+            vectors, classes = (torch.cat(parts) for parts in zip(*self.pending, strict=True))
+            self.centroids.update(vectors, classes, stage.momentum(self.keys.CENTROID_SHARE))
+            self.pending.clear()
+
+    def _examples(self, label: PanopticLabel, features: Tensor) -> Examples:
+        return class_examples(label, features, per_mask=self.rules.pool_features)

@@ -1,0 +1,86 @@
+"""From per-query masks to one panoptic label, and from that to Detectron2's outputs."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from ..data.classes import Classes
+from ..structures import UNKNOWN, PanopticLabel, Size
+from .loss import Queries
+from .points import MASK_STRIDE
+
+OUTPUTS = ("panoptic_seg", "sem_seg", "instances")
+_VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of queries
+
+
+def merge_queries(
+    image: Queries, size: Size, isthing: Tensor, threshold: float, overlap: float
+) -> PanopticLabel:
+    """A pixel goes to the highest class score x mask probability among the masks that hold it."""
+    probs = image.class_logits[-1].softmax(1)[:, :-1]
+    scores, classes = probs.max(1)
+    kept = (scores > threshold).nonzero()[:, 0]
+    confidence = scores.new_zeros(size)
+    ids = classes.new_full(size, UNKNOWN)
+    mask_areas = []
+    if len(kept):
+        rows, columns = (math.ceil(n / MASK_STRIDE) for n in image.size)
+        logits = image.mask_logits(kept)[:, :rows, :columns].contiguous()
+        step = max(1, _VALUES_AT_ONCE // ids.numel())
+        for first in range(0, len(kept), step):
+            for row, mask in enumerate(
+                _enlarge(logits[first : first + step], image.size, size), first
+            ):
+                held = mask > 0
+                mask_areas.append(held.count_nonzero())
+                claim = mask.sigmoid_().mul_(scores[kept[row]])
+                ids.masked_fill_(held & (claim > confidence), row + 1)
+                torch.maximum(confidence, claim.mul_(held), out=confidence)
+    label = PanopticLabel.of(ids, classes[kept], probs=probs[kept], confidence=confidence)
+    if not len(label):
+        return label
+    areas = label.areas()
+    enough = (areas >= overlap * torch.stack(mask_areas)) | ~isthing[label.classes]
+    return label.select((areas > 0) & enough).merge_stuff(isthing)
+
+
+def _enlarge(logits: Tensor, image_size: Size, size: Size) -> Tensor:
+    """Resize to `size`. The last cells may reach past the image, so scale first and then cut."""
+    scale = [
+        MASK_STRIDE * new / old * (1 + 1e-9) for new, old in zip(size, image_size, strict=True)
+    ]
+    return F.interpolate(logits[None], scale_factor=scale, mode="bilinear")[
+        0, :, : size[0], : size[1]
+    ]
+
+
+def detectron2_outputs(
+    label: PanopticLabel, classes: Classes, wanted: Collection[str] = OUTPUTS
+) -> dict[str, Any]:
+    """The keys that Detectron2's evaluators and visualiser read. All describe the same segments."""
+    numbers, scores = label.classes.tolist(), label.scores().tolist()
+    segments = [
+        {"id": id_, "category_id": number, "isthing": classes[number].isthing, "score": score}
+        for id_, (number, score) in enumerate(zip(numbers, scores, strict=True), 1)
+    ]
+    outputs: dict[str, Any] = {"panoptic_seg": (label.ids.int(), segments)}
+    if "sem_seg" in wanted:
+        planes = label.ids.new_zeros((len(classes), *label.size), dtype=torch.uint8)
+        known = (label.ids != UNKNOWN).to(torch.uint8)
+        outputs["sem_seg"] = planes.scatter_(0, label.paint(label.classes, 0)[None], known[None])
+    if "instances" in wanted:
+        things = label.select(label.crowd.new_tensor([s["isthing"] for s in segments]))
+        ids = torch.arange(1, len(things) + 1, device=label.ids.device)
+        outputs["instances"] = Instances(
+            label.size,
+            pred_boxes=Boxes(things.boxes()),
+            pred_classes=things.classes,
+            pred_masks=things.ids == ids[:, None, None],
+            scores=things.scores(),
+        )
+    return outputs
