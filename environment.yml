@@ -16,5 +16,6 @@ dependencies:
   - pytest
   - hypothesis
   - scikit-image
+  - threadpoolctl
   - ruff
   - mypy

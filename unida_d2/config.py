@@ -1,10 +1,13 @@
 """Every config key of this package. Importing this module registers our parts with Detectron2."""
 
+from operator import attrgetter
+
 import torch
 from detectron2.config import CfgNode
 
 from . import modeling  # noqa: F401  (fills Detectron2's registries)
 from .data import builtin  # noqa: F401  (fills its catalogs)
+from .errors import UserError, check_choice
 
 
 def default_device() -> str:
@@ -17,6 +20,31 @@ def add_unida_config(cfg: CfgNode) -> None:
         cfg.MODEL.DEVICE = default_device()
     cfg.MODEL.UNIDAFORMER = _network_keys()
     cfg.UDA = _adaptation_keys()
+
+
+_POSITIVE = (
+    "SOLVER.MAX_ITER SOLVER.IMS_PER_BATCH INPUT.MAX_SIZE_TRAIN INPUT.MAX_SIZE_TEST "
+    "MODEL.UNIDAFORMER.NUM_QUERIES MODEL.UNIDAFORMER.WIDTH MODEL.UNIDAFORMER.NUM_HEADS "
+    "MODEL.UNIDAFORMER.DECODER_LAYERS MODEL.UNIDAFORMER.LOSS.NUM_POINTS UDA.SOLVER.CLIP_NORM "
+    "UDA.HMC.START_IMAGES UDA.HMC.SUPERPIXEL_SIZE UDA.HMC.COMPACTNESS UDA.HMC.FROZEN.WIDTH "
+    "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR"
+)
+_SHARES = (
+    "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
+    "MODEL.UNIDAFORMER.DROPOUT UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
+    "UDA.HMC.KEEP_SHARE"
+)
+
+
+def check_values(cfg: CfgNode) -> None:
+    """Refuse values that would otherwise fail, or silently do nothing, in the middle of a run."""
+    for key in _POSITIVE.split():
+        if not attrgetter(key)(cfg) > 0:
+            raise UserError(f"{key} must be above 0")
+    for key in _SHARES.split():
+        if not 0 <= attrgetter(key)(cfg) <= 1:
+            raise UserError(f"{key} must be between 0 and 1")
+    check_choice("UDA.PRECISION", cfg.UDA.PRECISION, ("auto", "float32", "bfloat16"))
 
 
 def _network_keys() -> CfgNode:

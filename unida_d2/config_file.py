@@ -9,8 +9,7 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from .compat import quiet_iopath
-from .config import add_unida_config
+from .config import add_unida_config, check_values
 from .errors import UserError, blame
 
 _PACKAGE = Path(__file__).parent
@@ -18,6 +17,7 @@ _PACKAGE = Path(__file__).parent
 SHIPPED_CONFIGS = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 )
+_NAME_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "UDA.TARGETS")  # a folder may be called 2025
 
 
 def default_config() -> CfgNode:
@@ -28,22 +28,32 @@ def default_config() -> CfgNode:
 
 def load_config(file: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
     """The config in `file` (a path, or one under the shipped configs/), then `KEY VALUE` pairs."""
-    shipped = SHIPPED_CONFIGS / Path(file).as_posix().removeprefix("configs/")
-    path = Path(file) if Path(file).is_file() else shipped
-    if not path.is_file():
-        raise UserError(f"{file}: no such config file, here or among the shipped ones")
-    # fvcore's loader takes the top level for a mapping, hence TypeError and AttributeError.
-    with (
-        blame(path, OSError, yaml.YAMLError, ValueError, TypeError, AttributeError),
-        quiet_iopath(),
-    ):
-        values = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
     cfg = default_config()
-    with blame(path, UserError):
-        for key, value in values.items():
-            set_key(cfg, key, value)
+    _merge_file(cfg, _find(file, Path()), [])
     apply_overrides(cfg, overrides)
+    check_values(cfg)
     return cfg
+
+
+def _find(name: str | Path, beside: Path) -> Path:
+    shipped = SHIPPED_CONFIGS / Path(name).as_posix().removeprefix("configs/")
+    for path in (beside / Path(name).expanduser(), shipped):
+        if path.is_file():
+            return path
+    raise UserError(f"{name}: no such config file, here or among the shipped ones")
+
+
+def _merge_file(cfg: CfgNode, path: Path, extended_by: list[Path]) -> None:
+    with blame(path, OSError, yaml.YAMLError, UserError):
+        if path.resolve() in extended_by:
+            raise UserError("this file extends itself")
+        values = yaml.safe_load(path.read_bytes())
+        if not isinstance(values, dict):
+            raise UserError("expected KEY: VALUE lines")
+        if base := values.pop("_BASE_", None):
+            _merge_file(cfg, _find(str(base), path.parent), [*extended_by, path.resolve()])
+        for key, value in flatten(values):
+            set_key(cfg, key, value)
 
 
 def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
@@ -72,19 +82,21 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     if not isinstance(node, Mapping) or name not in node:
         nearest = difflib.get_close_matches(key.upper(), dict(flatten(cfg)), n=1)
         raise UserError(f"unknown key {key}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
-    if isinstance(node[name], Mapping):
+    if not isinstance(node[name], Mapping):
+        node[name] = _convert(key, value, like=node[name])
+    elif value is not None:  # None: a heading whose keys are all commented out
         raise UserError(f"{key} is a group of keys, not a value")
-    node[name] = _convert(key, value, like=node[name])
 
 
 def _convert(key: str, value: Any, like: Any) -> Any:
     """`value` in the type of `like`, where that loses nothing."""
     if isinstance(like, str) and isinstance(value, str | int | float):
         return str(value)
-    if isinstance(value, str):
+    if isinstance(value, str) and (key not in _NAME_LISTS or value.lstrip()[:1] in "([\"'"):
         value = _literal(value)
     if isinstance(like, tuple | list):
-        return type(like)(value if isinstance(value, tuple | list) else [value])
+        items = value if isinstance(value, tuple | list) else [] if value in (None, "") else [value]
+        return type(like)(map(str, items) if key in _NAME_LISTS else items)
     numbers = (int, float)
     if type(like) in numbers and type(value) in numbers and (type(like) is float or value % 1 == 0):
         return type(like)(value)

@@ -37,10 +37,8 @@ def run(args: Namespace) -> None:
 def train(cfg: CfgNode, resume: bool = False) -> Results:
     folder, rank = Path(cfg.OUTPUT_DIR), comm.get_rank()
     with log_to_console(rank == 0):
-        if not resume and checkpoint.newest(folder):
-            raise UserError(
-                f"{folder} already holds a run: pass --resume, or set another OUTPUT_DIR"
-            )
+        if not resume:
+            checkpoint.check_unused(folder)
         classes = source_classes(cfg.DATASETS.TRAIN)
         for name in cfg.DATASETS.TEST:
             shared_classes(name, classes)

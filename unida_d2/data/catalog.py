@@ -1,7 +1,9 @@
 """Turns what the user calls a dataset (a catalog name, a folder, a JSON file) into records."""
 
 import os
+import pickle
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,7 @@ def register_dataset(name: str) -> None:
     if not layout.json_file.is_file():
         raise UserError(f"{name}: no labels; expected images/, panoptic/ and panoptic.json in it")
     records, classes = coco_panoptic.load(layout)
-    DatasetCatalog.register(name, lambda: records)
+    DatasetCatalog.register(name, partial(pickle.loads, pickle.dumps(records)))  # a fast deep copy
     MetadataCatalog.get(name).set(**panoptic_metadata(layout, classes))
 
 

@@ -62,6 +62,11 @@ def newest(folder: Path) -> Path | None:
     return folder / FINAL if (folder / FINAL).is_file() else None
 
 
+def check_unused(folder: Path) -> None:
+    if newest(folder):
+        raise UserError(f"{folder} already holds a run: pass --resume, or set another OUTPUT_DIR")
+
+
 def find(run: str | Path) -> str:
     """The file that a RUN or `MODEL.WEIGHTS` stands for: a run's folder, a file or an address."""
     with blame(run, OSError, AssertionError), quiet_iopath():

@@ -49,7 +49,7 @@ class StageHook(HookBase):
 
 
 class HMCHook(HookBase):
-    """Starts and updates what methods learn outside the optimiser: the teacher and the centroids."""
+    """Starts and updates what methods learn outside the optimiser: teacher and centroids."""
 
     def __init__(self, learner: Learner, stages: Sequence[Stage]) -> None:
         self.learner, self.stages = learner, stages

@@ -58,7 +58,9 @@ class Trainer(DefaultTrainer):
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from `OUTPUT_DIR`'s last checkpoint if `resume`, else load `MODEL.WEIGHTS`."""
-        last = checkpoint.newest(self.folder) if resume else None
+        if not resume:
+            checkpoint.check_unused(self.folder)
+        last = checkpoint.newest(self.folder)
         if last is None:
             if resume:
                 logger.info("%s has no checkpoint to resume from: starting at step 0", self.folder)

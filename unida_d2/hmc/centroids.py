@@ -60,7 +60,7 @@ class Centroids(nn.Module):
         self.precision.copy_(covariance.inverse())
 
     def update(self, vectors: Tensor, classes: Tensor, momentum: float) -> None:
-        """Eq. 6, for the classes that have examples. A class's first examples become its centroid."""
+        """Eq. 6, for the classes with examples. A class's first examples become its centroid."""
         counts = classes.bincount(minlength=len(self.counts))
         means = (
             torch.zeros_like(self.means).index_add_(0, classes, vectors)

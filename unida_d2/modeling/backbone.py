@@ -1,4 +1,4 @@
-"""timm models as Detectron2 backbones, and the feature pyramid that heads take from any backbone."""
+"""timm models as Detectron2 backbones, and a feature pyramid from any backbone."""
 
 import math
 from typing import Any
@@ -19,8 +19,8 @@ STRIDES = (4, 8, 16, 32)
 def create_timm_model(key: str, name: str, **options: Any) -> Any:
     """A timm model that takes images of any size. `key` is the config key that named it."""
     with blame(f"{key}: cannot load {name!r}", Exception):
-        # Transformers need telling, each family in its own word; the others reject both words.
-        for any_size in ({"dynamic_img_size": True}, {"strict_img_size": False}):
+        # Transformers need telling, Swin in one word and ViT in another; the rest reject both.
+        for any_size in ({"strict_img_size": False}, {"dynamic_img_size": True}):
             try:
                 return timm.create_model(name, **options, **any_size)
             except TypeError:

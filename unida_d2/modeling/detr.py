@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -85,7 +86,7 @@ class MaskHead(nn.Module):
         widths = [width + heads, width + heads, *(max(width >> n, 8) for n in (1, 2, 3, 4))]
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(math.gcd(b, 8), b), nn.ReLU())
-            for a, b in zip(widths, widths[1:], strict=False)
+            for a, b in pairwise(widths)
         )
         self.adapters = nn.ModuleList(
             nn.Conv2d(a, b, 1) for a, b in zip(channels[2::-1], widths[2:5], strict=True)

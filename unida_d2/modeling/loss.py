@@ -5,9 +5,9 @@ Shapes: L decoder layers, Q queries, K segments, M = min(Q, K) matches, P points
 
 import logging
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -65,6 +65,13 @@ def dice_loss(overlap: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
     return 1 - (2 * overlap + 1) / (predicted + true + 1)
 
 
+class _Term(NamedTuple):
+    """One image's part of a loss. Counts ignore segment weights, so a lower weight means less."""
+
+    total: Tensor
+    count: float
+
+
 class HungarianLoss:
     def __init__(self, factors: CfgNode) -> None:
         self.factors = factors
@@ -73,36 +80,33 @@ class HungarianLoss:
     def __call__(
         self, images: Sequence[Queries], labels: Sequence[PanopticLabel]
     ) -> dict[str, Tensor]:
-        sums: dict[str, Tensor | float] = defaultdict(float)
-        class_weight: Tensor | float = 0.0
-        segments = 0
-        for image, label in zip(images, labels, strict=True):
-            if label.size != image.size:
-                raise ValueError(f"a label of size {label.size} for an image of size {image.size}")
-            label = label.to(image.class_logits.device)
-            label = label.select(~label.crowd & (label.areas() > 0))
-            points = Points.draw(label, self.factors.NUM_POINTS if len(label) else 0)
-            match = self._match(image, label, points)
-            segments += match.queries.shape[1]
-
-            for name, losses in image.shape_losses(label, points, match, self.factors).items():
-                sums[name] += (losses * label.weights[match.segments[-len(losses) :]]).sum()
-            weights, losses = self._class_losses(image, label, match)
-            sums["class"] += (losses * weights).sum()
-            class_weight += (weights[-1] > 0).sum() * self.factors.NO_OBJECT
-            class_weight += match.queries.shape[1] * (1 - self.factors.NO_OBJECT)
-            dense = F.cross_entropy(
-                points.read(image.dense_logits), label.classes[points.rows], reduction="none"
-            )
-            sums["dense"] += (dense * label.weights[points.rows]).sum()
-
-        class_loss = sums.pop("class") / torch.as_tensor(class_weight).clamp(min=1)
-        dense_loss = sums.pop("dense") / (len(images) * self.factors.NUM_POINTS)
+        parts = [self._one_image(*pair) for pair in zip(images, labels, strict=True)]
         return {
-            "loss_class": self.factors.CLASS * class_loss,
-            "loss_dense": self.factors.DENSE * torch.as_tensor(dense_loss),
-            **{f"loss_{name}": torch.as_tensor(v) / max(segments, 1) for name, v in sums.items()},
+            f"loss_{name}": torch.stack([part[name].total for part in parts]).sum()
+            / max(sum(part[name].count for part in parts), 1)
+            for name in parts[0]
         }
+
+    def _one_image(self, image: Queries, label: PanopticLabel) -> dict[str, _Term]:
+        if label.size != image.size:
+            raise ValueError(f"a label of size {label.size} for an image of size {image.size}")
+        label = label.to(image.class_logits.device)
+        label = label.select(~label.crowd & (label.areas() > 0))
+        points = Points.draw(label, self.factors.NUM_POINTS if len(label) else 0)
+        match = self._match(image, label, points)
+
+        dense = F.cross_entropy(
+            points.read(image.dense_logits), label.classes[points.rows], reduction="none"
+        )
+        dense = self.factors.DENSE * dense * label.weights[points.rows]
+        terms = {
+            "class": self._class_term(image, label, match),
+            "dense": _Term(dense.sum(), self.factors.NUM_POINTS),
+        }
+        for name, losses in image.shape_losses(label, points, match, self.factors).items():
+            weights = label.weights[match.segments[-len(losses) :]]
+            terms[name] = _Term((losses * weights).sum(), match.queries.shape[1])
+        return terms
 
     @torch.no_grad()
     def _match(self, image: Queries, label: PanopticLabel, points: Points) -> Match:
@@ -126,15 +130,15 @@ class HungarianLoss:
         )
         return Match(pairs[:, 0], pairs[:, 1])
 
-    def _class_losses(
-        self, image: Queries, label: PanopticLabel, match: Match
-    ) -> tuple[Tensor, Tensor]:
-        """(L, Q) weights and losses. An unmatched query on unknown pixels may be right: weight 0."""
+    def _class_term(self, image: Queries, label: PanopticLabel, match: Match) -> _Term:
+        """An unmatched query that lies mostly on unknown pixels may be right, and is left out."""
         layers, queries, classes = image.class_logits.shape
         with torch.no_grad():
             judged = (image.share_on(label.ids == UNKNOWN) <= 0.5) & bool(len(label))
-        weights = (judged * self.factors.NO_OBJECT).expand(layers, queries)
-        weights = weights.scatter(1, match.queries, label.weights[match.segments])
+        unmatched = (judged * self.factors.NO_OBJECT).expand(layers, queries)
+        weights = unmatched.scatter(1, match.queries, label.weights[match.segments])
         truth = match.queries.new_full((layers, queries), classes - 1)
         truth.scatter_(1, match.queries, label.classes[match.segments])
-        return weights, -image.class_logits.log_softmax(-1).gather(2, truth[..., None])[..., 0]
+        losses = -image.class_logits.log_softmax(-1).gather(2, truth[..., None])[..., 0]
+        count = float(unmatched.scatter(1, match.queries, 1).sum()) / layers
+        return _Term(self.factors.CLASS * (losses * weights).sum(), count)

@@ -51,7 +51,6 @@ def build_network(cfg: CfgNode, classes: Classes) -> Network:
 
 def autocast(device: torch.device, precision: str) -> Any:
     """A context for `UDA.PRECISION`. Emulated bfloat16 is slower than float32, hence "auto"."""
-    check_choice("UDA.PRECISION", precision, ("auto", "float32", "bfloat16"))
     enabled = precision == "bfloat16" or (precision == "auto" and _native_bfloat16(device))
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 

@@ -1,0 +1,1 @@
+"""Scripts behind every published figure. They are not installed with the package."""

@@ -1,0 +1,25 @@
+# Shows on a CPU that the paper's network learns: `benchmarks/accuracy.py --detr` gives it a few images.
+_BASE_: ../detr.yaml
+MODEL:
+  UNIDAFORMER:
+    DROPOUT: 0.0
+    LOSS:
+      NUM_POINTS: 4096
+DATASETS:
+  TRAIN: ("mini_streets_day_train",)
+INPUT:
+  MIN_SIZE_TRAIN: (256,)
+  MIN_SIZE_TEST: 256
+  RANDOM_FLIP: none
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.0003
+  MAX_ITER: 600
+UDA:
+  SOLVER:
+    BACKBONE_LR_FACTOR: 0.03
+  HMC:
+    SUPERPIXEL_SIZE: 8
+OUTPUT_DIR: output/mini_streets/detr_overfit

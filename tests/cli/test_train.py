@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import CATEGORIES, street, words, write_dataset
+from unida_d2.cli.main import main
+from unida_d2.structures import PanopticLabel
+
+
+def train(settings, *flags):
+    return main(["train", "--config-file", "small.yaml", *words(settings), *flags])
+
+
+def test_train_net_runs_from_any_folder(data, tmp_path):
+    script = Path(__file__).parents[2] / "train_net.py"
+    command = [
+        sys.executable,
+        script,
+        "--config-file",
+        "configs/small.yaml",
+        *words({**data, "OUTPUT_DIR": "run"}),
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    made = {path.name for path in (tmp_path / "run").iterdir()}
+    assert made >= {"model_final.pth", "results.json", "metrics.json", "config.yaml", "log.txt"}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("DATASETS.TRAIN", "nowhere", "nowhere: no such folder"),
+        ("DATASETS.TRAIN", "()", "DATASETS.TRAIN is empty"),
+        ("DATASETS.TRAIN", "empty", "empty: no labels"),
+        ("DATASETS.TEST", "nowhere", "nowhere: no such folder"),
+        ("UDA.TARGETS", "empty", "empty: no pictures"),
+        ("UDA.TARGET", "x", "did you mean UDA.TARGETS?"),
+        ("UDA.METHODS", "magic", "UDA.METHODS: 'magic'"),
+        ("UDA.HMC.STAGES", "regoin", "UDA.HMC.STAGES: 'regoin'"),
+        ("UDA.HMC.SUPERPIXEL_SIZE", 0, "UDA.HMC.SUPERPIXEL_SIZE must be"),
+        ("UDA.PRECISION", "half", "UDA.PRECISION: 'half'"),
+        ("UDA.SOURCE_ITERS", 4, "leaves a target without steps"),
+        ("UDA.TIMM.NAME", "resnet19", "UDA.TIMM.NAME"),
+        ("SOLVER.IMS_PER_BATCH", 3, "multiple of 2"),
+        ("SOLVER.MAX_ITER", 0, "SOLVER.MAX_ITER must be"),
+        ("MODEL.WEIGHTS", "gone.pth", "gone.pth: no such checkpoint"),
+        ("MODEL.DEVICE", "tpu7", "MODEL.DEVICE"),
+        ("MODEL.META_ARCHITECTURE", "RetinaNet", "MODEL.META_ARCHITECTURE"),
+    ],
+)
+def test_a_mistake_is_one_line_before_training(
+    key, value, message, data, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    assert train({**data, "OUTPUT_DIR": "run", key: value}) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_eval_only_repeats_the_runs_scores(trained, data, tmp_path):
+    assert train({**data, "MODEL.WEIGHTS": trained, "OUTPUT_DIR": tmp_path}, "--eval-only") == 0
+    again, first = (
+        json.loads((f / "results.json").read_text())[data["DATASETS.TEST"]]
+        for f in (tmp_path, trained)
+    )
+    assert again["panoptic_seg"] == first["panoptic_seg"]
+    assert first["panoptic_seg"]["PQ-person"] is None
+
+
+@pytest.mark.parametrize(("category", "absent"), [(0, "PQ_th"), (1, "PQ_st")])
+def test_stuff_only_and_things_only_sets(category, absent, data, tmp_path, capsys):
+    label = PanopticLabel.of((street().ids == 3).long(), [0])
+    name = write_dataset(tmp_path / "set", [label], [CATEGORIES[category]])
+    assert (
+        train({**data, "DATASETS.TRAIN": name, "DATASETS.TEST": name, "OUTPUT_DIR": tmp_path}) == 0
+    )
+    assert json.loads((tmp_path / "results.json").read_text())[name]["panoptic_seg"][absent] is None
+    assert "n/a" in capsys.readouterr().out
+
+
+def test_the_demo_prints_scores_saves_pictures_and_spares_other_files(tmp_path, capsys):
+    (tmp_path / "mine.txt").touch()
+    assert main(["demo", "--output", str(tmp_path)]) == 1
+    assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "4"]) == 0
+    assert "before adaptation" in capsys.readouterr().out
+    assert (tmp_path / "demo/before_after.png").is_file()

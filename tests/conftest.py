@@ -1,0 +1,48 @@
+import pytest
+import timm
+import torch
+from hypothesis import settings
+
+from tests.helpers import street, words, write_dataset, write_pictures
+from unida_d2.cli.main import main
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Config values that name a small source and target."""
+    root = tmp_path_factory.mktemp("data")
+    source = write_dataset(root / "source", [street(64, 96), street(70, 90), street(50, 120)])
+    target = write_pictures(root / "target")
+    return {"DATASETS.TRAIN": source, "DATASETS.TEST": source, "UDA.TARGETS": target}
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """The folder of a finished run, with adaptation."""
+    folder = tmp_path_factory.mktemp("run")
+    values = {**data, "OUTPUT_DIR": folder, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.004}
+    assert main(["train", "--config-file", "small.yaml", *words(values)]) == 0
+    return folder
+
+
+@pytest.fixture
+def frozen_vit(monkeypatch):
+    """Config values for frozen features from a tiny transformer, with fixed random weights."""
+    create = timm.create_model
+
+    def without_download(name, **options):
+        with torch.random.fork_rng():
+            torch.manual_seed(1)
+            return create(name, **{**options, "pretrained": False})
+
+    monkeypatch.setattr(timm, "create_model", without_download)
+    return {
+        "UDA.HMC.FEATURES": "frozen",
+        "UDA.HMC.FROZEN.MODEL": "test_vit",
+        "UDA.HMC.FROZEN.BLOCKS": (1, 2),
+        "UDA.HMC.FROZEN.WIDTH": 16,
+    }

@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from PIL import Image
+
+from tests.helpers import CATEGORIES, CLASSES, edit_json, street, write_dataset
+from unida_d2.data.builtin import CITYSCAPES
+from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files, source_classes
+from unida_d2.data.coco_panoptic import Writer, read_label
+from unida_d2.data.verify import verify_datasets
+from unida_d2.errors import UserError
+from unida_d2.structures import PanopticLabel
+
+
+def test_a_folder_becomes_a_standard_catalog_entry(tmp_path):
+    name = write_dataset(tmp_path, [street()])
+    (record,) = labelled_records(name)
+    assert DatasetCatalog.get(name) == [record]
+    assert MetadataCatalog.get(name).thing_dataset_id_to_contiguous_id == {7: 1, 41: 3}
+    assert torch.equal(read_label(record).ids, street().ids)
+    assert dataset_classes(name) == CLASSES
+
+
+def test_changing_records_does_not_change_the_catalog(tmp_path):
+    name = write_dataset(tmp_path, [street()])
+    labelled_records(name)[0].pop("segments_info")
+    assert "segments_info" in labelled_records(name)[0]
+
+
+def test_cocos_own_layout(tmp_path):
+    write_dataset(tmp_path, [street()])
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / "images").rename(tmp_path / "val2017")
+    (tmp_path / "panoptic").rename(tmp_path / "annotations/panoptic_val2017")
+    name = str((tmp_path / "panoptic.json").rename(tmp_path / "annotations/panoptic_val2017.json"))
+    verify_datasets([name], [name])
+    assert picture_files(name) == [str(tmp_path / "val2017/0.png")]
+
+
+def test_detectron2s_own_panoptic_metadata_is_understood():
+    assert dataset_classes("cityscapes_fine_panoptic_val") == CITYSCAPES
+    assert sum(dataset_classes("coco_2017_val_panoptic").isthing) == 80
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_from_other_tools(encoding, tmp_path):
+    name = write_dataset(tmp_path, [street()], CATEGORIES)
+    content = json.loads((tmp_path / "panoptic.json").read_text())
+    content["categories"].reverse()
+    content["images"][0]["id"] = 0
+    for segment in content["annotations"][0]["segments_info"]:
+        del segment["iscrowd"], segment["area"]
+    (tmp_path / "panoptic.json").write_text(json.dumps(content, indent=2), encoding=encoding)
+    assert dataset_classes(name).same_as(CLASSES)
+    assert torch.equal(read_label(labelled_records(name)[0]).classes, street().classes)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c["annotations"][0]["segments_info"][0].update(id=7), r"0.png.*\[7\].*\[4099\]"),
+        (lambda c: c["annotations"][0]["segments_info"][0].update(category_id=9), "category 9"),
+        (lambda c: c["categories"][0].pop("isthing"), "panoptic.json.*'isthing' is missing"),
+        (lambda c: c["images"].append(c["images"][0]), "image id 0 occurs 2 times"),
+        (lambda c: c["images"][0].update(file_name="gone.png"), "gone.png: No such file"),
+        (lambda c: c["annotations"].clear(), "0.png has no annotation"),
+    ],
+)
+def test_bad_labels_name_file_and_cause(change, message, tmp_path):
+    name = write_dataset(tmp_path, [street()])
+    edit_json(tmp_path, change)
+    with pytest.raises(UserError, match=message):
+        verify_datasets([name], [])
+
+
+def test_a_size_mismatch_names_the_file(tmp_path):
+    name = write_dataset(tmp_path, [street()])
+    Image.new("RGB", (64, 96)).save(tmp_path / "images/0.png")
+    with pytest.raises(UserError, match=r"images/0.png: it is 64x96.*96x64"):
+        verify_datasets([name], [])
+
+
+def test_sources_must_share_their_classes(tmp_path):
+    names = [write_dataset(tmp_path / str(n), [street()], CATEGORIES[:n]) for n in (3, 4)]
+    with pytest.raises(UserError, match="other classes"):
+        source_classes(names)
+
+
+def test_three_hundred_segments_are_written_and_read_back(tmp_path):
+    label = PanopticLabel.of(torch.arange(301).repeat(2, 1), [1] * 300)
+    writer = Writer(tmp_path, CLASSES)
+    writer.add("a/x", "a/x.jpg", label)
+    writer.close()
+    (tmp_path / "images").mkdir()
+    assert torch.equal(read_label(labelled_records(str(tmp_path))[0]).ids, label.ids)
+    assert np.asarray(Image.open(tmp_path / "panoptic/a/x.png"))[0, 300].tolist() == [44, 1, 0]

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import CATEGORIES, ROAD, SKY, street, tiny_config, write_dataset, write_pictures
+from unida_d2.data.augmentation import View, Views
+from unida_d2.data.loader import TrainLoader
+from unida_d2.data.stages import build_stages
+from unida_d2.errors import UserError
+from unida_d2.structures import PanopticLabel
+
+VIEWS = Views(tiny_config())
+
+
+def loader(settings):
+    cfg = tiny_config(settings)
+    return TrainLoader(cfg, build_stages(cfg))
+
+
+@given(st.integers(40, 150), st.integers(40, 150), st.integers(0, 999))
+def test_picture_and_label_move_together(height, width, seed):
+    label, view = street(height, width), VIEWS.random((height, width), np.random.default_rng(seed))
+    image = view.image(np.eye(4, dtype=np.uint8)[label.classes[label.ids - 1]][..., :3] * 255)
+    for given_label in (
+        label,
+        View((2 * height, 2 * width), (0, 0), (2 * height, 2 * width)).label(label),
+    ):
+        moved = view.label(given_label)
+        assert moved.size == image.shape[1:]
+        assert (moved.paint(moved.classes, -1) == image.argmax(0)).float().mean() > 0.98
+
+
+def test_a_car_cropped_away_is_no_longer_a_target():
+    assert View((64, 96), (0, 48), (64, 48)).label(street()).classes.tolist() == [SKY, ROAD]
+
+
+def test_targets_share_what_the_source_leaves(data, tmp_path):
+    targets = (data["UDA.TARGETS"], write_pictures(tmp_path))
+    batches = loader({**data, "UDA.TARGETS": targets, "SOLVER.MAX_ITER": 7, "UDA.SOURCE_ITERS": 2})
+    assert [stage.steps for stage in batches.stages] == [range(2), range(2, 4), range(4, 7)]
+    drawn = list(batches)
+    assert [(len(b.source), len(b.target)) for b in drawn] == [(2, 0)] * 2 + [(1, 1)] * 5
+    assert sorted(b.target[0].file for b in drawn[4:]) == [
+        str(tmp_path / f"{i}.png") for i in range(3)
+    ]
+
+
+def test_batches_depend_on_the_step_alone(data):
+    late = loader({**data, "DATALOADER.NUM_WORKERS": 1})
+    late.start = 2
+    for a, b in zip(list(loader(data))[2:], late, strict=True):
+        for x, y in zip(a.source + a.target, b.source + b.target, strict=True):
+            assert torch.equal(x.image, y.image)
+
+
+def test_a_workers_error_stays_one_line(data, tmp_path):
+    values = {**data, "UDA.TARGETS": write_pictures(tmp_path, 1), "DATALOADER.NUM_WORKERS": 1}
+    batches = loader(values)
+    (tmp_path / "0.png").unlink()
+    with pytest.raises(UserError, match=r"\A[^\n]*0.png: No such file[^\n]*\Z"):
+        list(batches)
+
+
+def test_without_stuff_classes_unlabelled_pixels_are_background(tmp_path):
+    cars = PanopticLabel.of((street().ids == 3).long(), [0])
+    (stage,) = loader({"DATASETS.TRAIN": write_dataset(tmp_path, [cars], CATEGORIES[1:2])}).stages
+    label = next(stage.whole_sources(1)).label
+    assert label.classes.tolist() == [0, 1]
+    assert (label.ids > 0).all()

@@ -1,0 +1,120 @@
+import json
+import shutil
+
+import pytest
+import torch
+from detectron2.engine import hooks
+
+from tests.helpers import HEADS, same_state, street, tiny_config, write_dataset, write_pictures
+from unida_d2.engine import checkpoint
+from unida_d2.engine.trainer import Trainer
+from unida_d2.errors import UserError
+
+
+def trainer_for(settings, folder, resume=False):
+    trainer = Trainer(tiny_config({**settings, "OUTPUT_DIR": folder}))
+    trainer.resume_or_load(resume)
+    return trainer
+
+
+def final_state(settings, folder, resume=False):
+    trainer = trainer_for(settings, folder, resume)
+    trainer.train()
+    return trainer.learner.state_dict()
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_nan_names_the_step_and_spoils_nothing(head, data, tmp_path):
+    values = {"UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 6, "SOLVER.CHECKPOINT_PERIOD": 1}
+    trainer = trainer_for(
+        {**data, **values, "MODEL.UNIDAFORMER.HEAD": head, "UDA.HMC.CENTROID_SHARE": 0.5}, tmp_path
+    )
+    parts = trainer.learner.network.head
+    masks = parts.mask_head if head == "detr" else parts.to_mask_features
+    masks.register_forward_hook(
+        lambda _, inputs, out: out * torch.nan if trainer.iter == 3 else out
+    )
+    with pytest.raises(UserError, match=r"step 3.*SOLVER.BASE_LR"):
+        trainer.train()
+    stored = checkpoint.read(checkpoint.find(tmp_path))["training"]
+    assert stored["steps_done"] == 3
+    for state in (stored["learner"], trainer.learner.methods.state_dict()):
+        assert all(value.isfinite().all() for value in state.values())
+
+
+def test_target_labels_make_no_difference(data, tmp_path):
+    labels = [street(60, 90), street(64, 64), street(50, 100)]
+    for name in ("true", "shuffled"):
+        write_dataset(tmp_path / name, labels)
+    (tmp_path / "shuffled/panoptic/0.png").replace(tmp_path / "shuffled/panoptic/1.png")
+    shutil.copytree(tmp_path / "true/images", tmp_path / "absent")
+    states = [
+        final_state(
+            {**data, "UDA.TARGETS": tmp_path / name, "UDA.SOURCE_ITERS": 1},
+            tmp_path / f"run_{name}",
+        )
+        for name in ("true", "shuffled", "absent")
+    ]
+    assert same_state(states[0], states[1])
+    assert same_state(states[0], states[2])
+    assert not same_state(
+        states[0], final_state({**data, "UDA.SOURCE_ITERS": 1}, tmp_path / "other")
+    )
+
+
+def test_an_untrained_teacher_is_never_scored_or_saved(data, tmp_path, caplog):
+    values = {"UDA.SOURCE_ITERS": 2, "TEST.EVAL_PERIOD": 1, "SOLVER.CHECKPOINT_PERIOD": 1}
+    trainer = trainer_for({**data, **values}, tmp_path)
+    with caplog.at_level("INFO"):
+        trainer.train()
+    scored = [m.split()[3] for m in caplog.messages if m.startswith("Scores of")]
+    assert scored == ["student", "student", "teacher", "teacher"]
+    for file, prefix in (
+        ("model_0000000.pth", "network."),
+        ("model_final.pth", "methods.self_training.teacher."),
+    ):
+        stored = checkpoint.read(tmp_path / file)
+        learner = stored["training"]["learner"]
+        assert same_state(stored["model"], {k: learner[prefix + k] for k in stored["model"]})
+    for file, name in (
+        ("results_source.json", "student after step 2"),
+        ("results.json", "teacher after step 4"),
+    ):
+        assert json.loads((tmp_path / file).read_text())[data["DATASETS.TEST"]]["scored"] == {
+            "model": name
+        }
+
+
+@pytest.mark.parametrize("stop", [1, 2, 3, 4])
+def test_resuming_gives_the_same_weights(stop, data, frozen_vit, tmp_path):
+    values = {
+        **data,
+        **frozen_vit,
+        "UDA.TARGETS": (data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)),
+        "UDA.SOURCE_ITERS": 2,
+        "UDA.HMC.CENTROID_SHARE": 1,
+        "SOLVER.MAX_ITER": 6,
+        "SOLVER.CHECKPOINT_PERIOD": 1,
+    }
+    stopped = trainer_for(values, tmp_path / "b")
+
+    def interrupt(trainer):
+        if trainer.iter == stop:
+            raise KeyboardInterrupt
+
+    stopped.register_hooks([hooks.CallbackHook(before_step=interrupt)])
+    with pytest.raises(KeyboardInterrupt):
+        stopped.train()
+    assert same_state(
+        final_state(values, tmp_path / "a"), final_state(values, tmp_path / "b", resume=True)
+    )
+
+
+def test_resuming_with_other_stages_is_refused(trained, data):
+    with pytest.raises(UserError, match=r"cannot resume with another SOLVER.MAX_ITER"):
+        trainer_for({**data, "SOLVER.MAX_ITER": 100}, trained, resume=True)
+
+
+def test_a_new_run_does_not_overwrite_another(trained, data):
+    with pytest.raises(UserError, match="already holds a run"):
+        trainer_for(data, trained)

@@ -1,0 +1,131 @@
+"""Small inputs that several test files use."""
+
+import json
+from itertools import chain
+
+import numpy as np
+import torch
+from PIL import Image
+
+from unida_d2.config_file import load_config
+from unida_d2.data.classes import Classes
+from unida_d2.modeling.network import build_network
+from unida_d2.structures import PanopticLabel
+
+CATEGORIES = [
+    {"id": 3, "name": "sky", "isthing": 0},
+    {"id": 7, "name": "car", "isthing": 1},
+    {"id": 20, "name": "road", "isthing": 0},
+    {"id": 41, "name": "person", "isthing": 1},
+]
+CLASSES = Classes.from_coco(CATEGORIES)
+SKY, CAR, ROAD, PERSON = range(4)
+HEADS = ["mask_decoder", "detr"]
+
+TINY = {
+    "MODEL.DEVICE": "cpu",
+    "MODEL.BACKBONE.NAME": "build_unida_timm_backbone",
+    "MODEL.UNIDAFORMER.WIDTH": 32,
+    "MODEL.UNIDAFORMER.FEEDFORWARD_WIDTH": 32,
+    "MODEL.UNIDAFORMER.NUM_QUERIES": 10,
+    "MODEL.UNIDAFORMER.SCORE_THRESHOLD": 0.1,
+    "MODEL.UNIDAFORMER.DETR.ENCODER_LAYERS": 1,
+    "MODEL.UNIDAFORMER.DETR.PRETRAINED": "",
+    "MODEL.UNIDAFORMER.LOSS.NUM_POINTS": 256,
+    "INPUT.MIN_SIZE_TRAIN": (64, 80),
+    "INPUT.MIN_SIZE_TEST": 64,
+    "INPUT.CROP.SIZE": (64, 96),
+    "DATALOADER.NUM_WORKERS": 0,
+    "SOLVER.IMS_PER_BATCH": 2,
+    "SOLVER.MAX_ITER": 4,
+    "UDA.PRECISION": "float32",
+    "UDA.TIMM.NAME": "test_resnet",
+    "UDA.TIMM.PRETRAINED": False,
+    "UDA.SELF_TRAINING.THRESHOLD": 0.1,
+    "UDA.HMC.FEATURES": "teacher",
+    "UDA.HMC.START_IMAGES": 3,
+}
+
+
+def words(settings=None):
+    """Command-line words for a tiny model that downloads nothing."""
+    return [str(word) for word in chain.from_iterable({**TINY, **(settings or {})}.items())]
+
+
+def tiny_config(settings=None):
+    return load_config("small.yaml", words(settings))
+
+
+def tiny_network(head="mask_decoder", settings=None, classes=CLASSES):
+    torch.manual_seed(0)
+    return build_network(tiny_config({"MODEL.UNIDAFORMER.HEAD": head, **(settings or {})}), classes)
+
+
+def noise(height=64, width=96, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(256, (3, height, width), generator=generator, dtype=torch.uint8)
+
+
+def street(height=64, width=96):
+    """Sky over road, with a car at the left."""
+    ids = torch.ones(height, width, dtype=torch.int64)
+    ids[height // 2 :] = 2
+    ids[height // 3 : 2 * height // 3, 4 : width // 4] = 3
+    return PanopticLabel.of(ids, [SKY, ROAD, CAR])
+
+
+def save_ids(ids, path):
+    ids = np.asarray(ids)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.stack([ids % 256, ids // 256 % 256, ids // 65536], -1).astype("u1")).save(
+        path
+    )
+
+
+def write_dataset(folder, labels, categories=CATEGORIES, names=None):
+    """A COCO panoptic folder, written without the package's writer. Each class has a colour."""
+    images, annotations = [], []
+    palette = np.random.default_rng(0).integers(256, size=(len(categories) + 1, 3), dtype=np.uint8)
+    for index, label in enumerate(labels):
+        name = names[index] if names else str(index)
+        picture = folder / "images" / f"{name}.png"
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(palette[label.paint(label.classes, -1).numpy()]).save(picture)
+        save_ids(label.ids.numpy() * 4099, folder / "panoptic" / f"{name}.png")
+        rows = zip(
+            label.classes.tolist(), label.crowd.tolist(), label.areas().tolist(), strict=True
+        )
+        segments = [
+            {
+                "id": row * 4099,
+                "category_id": categories[c]["id"],
+                "iscrowd": int(crowd),
+                "area": area,
+            }
+            for row, (c, crowd, area) in enumerate(rows, 1)
+        ]
+        images.append({"id": name, "file_name": f"{name}.png"})
+        annotations.append(
+            {"image_id": name, "file_name": f"{name}.png", "segments_info": segments}
+        )
+    content = {"images": images, "annotations": annotations, "categories": categories}
+    (folder / "panoptic.json").write_text(json.dumps(content))
+    return str(folder)
+
+
+def edit_json(folder, change):
+    content = json.loads((folder / "panoptic.json").read_text())
+    change(content)
+    (folder / "panoptic.json").write_text(json.dumps(content))
+
+
+def write_pictures(folder, count=3, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        picture = noise(48 + 8 * index, 80, seed + index).permute(1, 2, 0).numpy()
+        Image.fromarray(picture).save(folder / f"{index}.png")
+    return str(folder)
+
+
+def same_state(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)

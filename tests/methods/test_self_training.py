@@ -1,0 +1,102 @@
+import copy
+
+import pytest
+import torch
+from detectron2.utils.events import EventStorage
+
+from tests.helpers import noise, same_state, tiny_config, tiny_network
+from unida_d2.data.loader import TrainLoader
+from unida_d2.data.stages import build_stages
+from unida_d2.engine.learner import Learner
+from unida_d2.methods.frozen_features import FrozenFeatures
+from unida_d2.methods.self_training import PATIENCE
+
+PAPER = {
+    "UDA.HMC.DISTANCE": "l1",
+    "UDA.HMC.CENTROIDS_FROM": "target",
+    "UDA.HMC.CENTROID_SHARE": 0.25,
+    "UDA.HMC.POOL": "features",
+    "UDA.HMC.GROW": "union",
+    "UDA.HMC.FILL": False,
+}
+
+
+def started(settings, head="mask_decoder"):
+    settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 40, **settings}
+    cfg = tiny_config(settings)
+    learner, (stage,) = Learner(cfg, tiny_network(head, settings)).train(), build_stages(cfg)
+    (method,) = learner.each_method()
+    method.start_stage(learner.network, stage)
+    return learner, method, stage, TrainLoader(cfg, [stage])[0]
+
+
+@pytest.mark.parametrize("head", ["mask_decoder", "detr"])
+def test_the_teacher_is_untouched_by_training_mode(head, data):
+    learner, method, _, batch = started({**data, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head)
+    before = copy.deepcopy(method.teacher.state_dict())
+    first, second = (method.pseudo_label(batch.target[0]) for _ in range(2))
+    assert len(first)
+    assert torch.equal(first.ids, second.ids)
+    with EventStorage():
+        losses = learner(batch)
+    sum(losses.values()).backward()
+    assert losses["loss_dice_target"] > 0
+    assert same_state(before, method.teacher.state_dict())
+    assert all(p.grad is None for p in method.parameters())
+
+
+def test_the_teacher_is_a_moving_average(data):
+    learner, method, stage, _ = started(data)
+    before = method.teacher.head.classifier.bias.clone()
+    learner.network.head.classifier.bias.data += 1
+    method.finish_step(learner.network, stage)
+    assert torch.allclose(method.teacher.head.classifier.bias, before + 1 / (0.25 * 40), atol=1e-6)
+
+
+def test_the_network_runs_once_per_step(data):
+    learner, _, _, batch = started(data)
+    passes = []
+    learner.network.backbone.register_forward_hook(
+        lambda _, inputs, out: passes.append(len(inputs[0]))
+    )
+    with EventStorage():
+        learner(batch)
+    assert passes == [2]
+
+
+def test_a_teacher_that_keeps_nothing_is_harmless_and_reported(data, caplog):
+    learner, _, _, batch = started({**data, "UDA.SELF_TRAINING.THRESHOLD": 1, "UDA.HMC.STAGES": ()})
+    with EventStorage():
+        for _ in range(PATIENCE + 2):
+            losses = learner(batch)
+    sum(losses.values()).backward()
+    assert all(loss == 0 for name, loss in losses.items() if name.endswith("_target"))
+    assert sum("No pseudo-labels" in message for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_papers_settings_start_and_move_the_centroids(frozen, data, frozen_vit):
+    learner, method, stage, batch = started({**data, **PAPER, **(frozen_vit if frozen else {})})
+    centroids = method.calibrator.centroids
+    before = centroids.means.clone()
+    assert centroids.seen.any()
+    with EventStorage():
+        learner(batch)
+    assert torch.equal(centroids.means, before)
+    method.finish_step(learner.network, stage)
+    assert centroids.means.isfinite().all()
+    assert not torch.equal(centroids.means, before)
+
+
+def test_frozen_features_are_capped_cached_and_not_stored(frozen_vit):
+    features = FrozenFeatures(
+        tiny_config({**frozen_vit, "UDA.HMC.FROZEN.MAX_PATCHES": 200, "UDA.HMC.FROZEN.CACHE_MB": 1})
+    )
+    features.fit([noise()])
+    assert features(noise(64, 96)).shape == (16, 8, 12)
+    assert features(noise(400, 800)).shape == (16, 10, 20)
+    assert torch.equal(features(noise(), "a"), features(noise(seed=1), "a"))
+    features.cached_bytes = 2**20
+    assert torch.equal(features(noise(), "b"), features(noise(), "a"))
+    assert list(features.cache) == ["a"]
+    assert list(features.state_dict()) == ["centre", "components"]

@@ -1,0 +1,61 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.helpers import CAR, CLASSES, SKY
+from unida_d2.modeling.mask_decoder import EmbeddedQueries
+from unida_d2.modeling.postprocess import merge_queries
+
+
+def merge(masks, classes, image_size, size=None, sureness=9.0):
+    logits = F.one_hot(torch.tensor(classes), 5) * torch.tensor(sureness).reshape(-1, 1)
+    queries = EmbeddedQueries(
+        image_size, logits[None], None, torch.eye(len(masks))[None], masks * 20.0 - 10
+    )
+    return merge_queries(queries, size or image_size, torch.tensor(CLASSES.isthing), 0.5, 0.6)
+
+
+def test_sky_car_sky_car_gives_three_segments():
+    label = merge(torch.eye(4)[:, None], [SKY, CAR, SKY, CAR], (4, 16))
+    assert label.classes.tolist() == [SKY, CAR, CAR]
+    assert label.ids[0, 2::4].tolist() == [1, 2, 1, 3]
+
+
+def test_the_higher_score_wins_and_a_duplicate_is_dropped():
+    label = merge(torch.ones(2, 2, 2), [CAR, CAR], (8, 8), sureness=[3.0, 9.0])
+    assert len(label) == 1
+    assert label.scores() > 0.99
+    assert (label.ids == 1).all()
+
+
+@pytest.mark.parametrize(("width", "scale"), [(96, 1), (96, 3), (93, 1), (93, 4)])
+def test_padding_is_cut_before_resizing(width, scale):
+    masks = torch.zeros(1, 32, 32)
+    masks[:, 4:8, 18:22] = 1
+    label = merge(masks, [CAR], (64, width), (64 * scale, width * scale))
+    assert label.size == (64 * scale, width * scale)
+    assert label.boxes().tolist() == [[72 * scale, 16 * scale, 88 * scale, 32 * scale]]
+
+
+def test_no_object_gives_an_all_void_label():
+    label = merge(torch.ones(1, 2, 2), [4], (8, 8))
+    assert len(label) == 0
+    assert not label.ids.any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_twenty_megapixel_result_takes_under_two_gigabytes():
+    code = """
+import re, torch
+from tests.modeling.test_postprocess import merge
+label = merge(torch.eye(30)[:, None], [1] * 30, (4, 120), (4000, 5000))
+print(len(label), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
+    segments, kilobytes = map(int, printed.split())
+    assert segments == 30
+    assert kilobytes < 2_000_000
