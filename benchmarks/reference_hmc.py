@@ -107,8 +107,8 @@ class ReferenceHMC:
 
     def pixel(self, masks: list[Mask]) -> list[Mask]:
         height, width = self.superpixels.shape
-        half = (width + 1) // 2, (height + 1) // 2
-        planes = [cv2.resize(plane.reshape(self.grid), half) for plane in self.scores.T]
+        blocks = (width + 3) // 4, (height + 3) // 4
+        planes = [cv2.resize(plane.reshape(self.grid), blocks) for plane in self.scores.T]
         nearest = _enlarge(np.argmax(planes, 0), (height, width))
         votes = np.array(
             [self.count(nearest == c) for c in range(len(self.means))]
@@ -123,9 +123,11 @@ class ReferenceHMC:
         kept = self.fill(kept, [self.count(m.pixels) * (winner == m.number) for m in kept])
         unknown = self.unknown(kept)
         for c in np.flatnonzero(~np.array(self.isthing)):
-            if (pixels := unknown & (votes[c] >= 0.8)[self.superpixels]).any():
-                kept.append(Mask(pixels, int(c), np.eye(len(votes))[c]))
-        return self.merge_stuff(kept)
+            if not any(mask.number == c for mask in kept):
+                kept.append(Mask(np.zeros_like(unknown), int(c), np.eye(len(votes))[c]))
+            taker = [mask for mask in kept if mask.number == c][-1]
+            taker.pixels |= unknown & (votes[c] >= 0.8)[self.superpixels]
+        return kept
 
     def count(self, pixels: np.ndarray) -> np.ndarray:
         """How many of `pixels` each superpixel holds."""

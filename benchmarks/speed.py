@@ -65,24 +65,22 @@ def measure(picture: np.ndarray, masks: int, repeats: int) -> dict[str, list[flo
     image, rules = torch.from_numpy(picture).permute(2, 0, 1), hmc.Rules()
     isthing, plain_masks = torch.tensor(CITYSCAPES.isthing), masks_of(label)
 
-    def their_slic() -> np.ndarray:
-        # The same work as ours: as many superpixels and iterations, and no connectivity pass.
+    def their_slic(**options: object) -> np.ndarray:
         count = picture[..., 0].size // rules.superpixel_size**2
-        return segmentation.slic(
-            picture, count, rules.compactness, max_num_iter=5, enforce_connectivity=False
-        )
+        return segmentation.slic(picture, count, rules.compactness, **options)
 
-    def theirs() -> object:
+    def theirs(**options: object) -> object:
+        superpixels = their_slic(**options)
         reference = ReferenceHMC(
-            features.numpy(), their_slic(), centroids, CITYSCAPES.isthing, rules
+            features.numpy(), superpixels, centroids, CITYSCAPES.isthing, rules
         )
         return reference(plain_masks, tuple(hmc.STAGES))
 
     works: dict[str, Callable[[], object]] = {
         "HMC": lambda: hmc.calibrate(label, hmc.Evidence(image, features, centroids, isthing)),
         "reference": theirs,
-        "SLIC": lambda: hmc.slic(image),
-        "scikit-image": their_slic,
+        # scikit-image cut down to our SLIC's work: as few iterations, and no connectivity pass.
+        "trimmed reference": lambda: theirs(max_num_iter=3, enforce_connectivity=False),
     }
     return {name: milliseconds(work, repeats) for name, work in works.items()}
 
@@ -102,10 +100,10 @@ def main() -> None:
             times = measure(np.array(original.resize(size)), masks, args.repeats)
         median = {name: statistics.median(values) for name, values in times.items()}
         row = {"size": f"{size[0]}x{size[1]}", "masks": str(masks)}
-        for ours, theirs in (("HMC", "reference"), ("SLIC", "scikit-image")):
-            for name in (ours, theirs):
-                row[name] = f"{median[name]:.0f} ({min(times[name]):.0f}-{max(times[name]):.0f})"
-            row[f"{ours} gain"] = f"{median[theirs] / median[ours]:.1f}x"
+        for name, values in times.items():
+            row[name] = f"{median[name]:.0f} ({min(values):.0f}-{max(values):.0f})"
+            if name != "HMC":
+                row[name] += f", {median[name] / median['HMC']:.1f}x"
         rows.append(row)
         results.append({"size": size, "masks": masks, "milliseconds": times})
     print(tabulate(rows, "keys", tablefmt="github"))

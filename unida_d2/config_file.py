@@ -79,7 +79,7 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     node = cfg
     for parent in parents:
         node = node.get(parent) if isinstance(node, Mapping) else None
-    if not isinstance(node, Mapping) or name not in node:
+    if not isinstance(node, dict) or name not in node:
         nearest = difflib.get_close_matches(key.upper(), dict(flatten(cfg)), n=1)
         raise UserError(f"unknown key {key}" + (f"; did you mean {nearest[0]}?" if nearest else ""))
     if not isinstance(node[name], Mapping):

@@ -29,7 +29,7 @@ def test_picture_and_label_move_together(height, width, seed):
     ):
         moved = view.label(given_label)
         assert moved.size == image.shape[1:]
-        assert (moved.paint(moved.classes, -1) == image.argmax(0)).float().mean() > 0.98
+        assert image.gather(0, moved.paint(moved.classes, -1)[None]).min() > 40  # edges blend
 
 
 def test_a_car_cropped_away_is_no_longer_a_target():

@@ -16,11 +16,14 @@ def test_lab_is_scikit_images():
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 12))
-def test_every_pixel_joins_a_block_next_to_its_own(height, width, size):
-    numbers, columns = slic(noise(height, width), size), -(-width // size)
+def test_every_pixel_joins_a_centre_at_a_corner_of_its_block(height, width, size):
+    numbers, columns = slic(noise(height, width), size), -(-width // size) + 1
     assert numbers.shape == (height, width)
-    assert (numbers // columns - torch.arange(height)[:, None] // size).abs().max() <= 1
-    assert (numbers % columns - torch.arange(width) // size).abs().max() <= 1
+    assert set((numbers // columns - torch.arange(height)[:, None] // size).unique().tolist()) <= {
+        0,
+        1,
+    }
+    assert set((numbers % columns - torch.arange(width) // size).unique().tolist()) <= {0, 1}
 
 
 def test_superpixels_follow_edges_as_well_as_scikit_images():

@@ -27,7 +27,8 @@ Results = dict[str, dict[str, dict[str, Any]]]  # test set -> task -> key
 
 def score(cfg: CfgNode, network: Network, name: str) -> Results:
     """Results on the main process, in which "scored" says that they are those of `name`."""
-    predictor, results = Predictor(cfg, network), {}
+    predictor = Predictor(cfg, network)
+    results: Results = {}
     quiet = None if comm.is_main_process() else True
     with inference_context(network):
         for dataset in cfg.DATASETS.TEST:

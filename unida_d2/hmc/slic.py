@@ -1,8 +1,10 @@
-"""SLIC superpixels (Achanta et al., TPAMI 2012) as batched matrix products.
+"""SLIC superpixels (Achanta et al., TPAMI 2012) in whole-image tensor operations.
 
-The image is cut into G square blocks of n pixels, each with one centre. A pixel can only join its
-own block's centre or one of the 8 around it, so an iteration is G products of 9 x 6 by 6 x n.
-Superpixels are not made connected afterwards: HMC only counts their pixels.
+SLIC lets each centre of a grid claim the pixels within one grid step. Here those windows stay
+where the centres start, so the image falls into R x C blocks of s x s pixels, each shared among
+the centres at its 4 corners. Superpixels are not made connected: HMC only counts their pixels.
+
+Blocks are the last two axes of every tensor, so that all operations run along long rows.
 """
 
 import torch
@@ -16,38 +18,37 @@ _TO_XYZ = [
     [0.017758, 0.109477, 0.872766],
 ]
 _TO_LAB = [[0.0, 116.0, 0.0], [500.0, -500.0, 0.0], [0.0, 200.0, -200.0]]
-_FAR = 1e30
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
-def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: int = 5) -> Tensor:
+def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: int = 3) -> Tensor:
     """(H, W) superpixel numbers for a (3, H, W) uint8 RGB image. Some numbers may be unused."""
     height, width = image.shape[1:]
     padded = F.pad(image, (0, -width % size, 0, -height % size), mode="replicate")
     rows, columns = padded.shape[1] // size, padded.shape[2] // size
-    blocks = padded.reshape(3, rows, size, columns, size).permute(0, 1, 3, 2, 4)
-    colour = _lab(blocks.reshape(3, -1)).view(3, -1, size, size).transpose(0, 1) / compactness
+    blocks = padded.reshape(3, rows, size, columns, size).permute(0, 2, 4, 1, 3)
+    colour = _lab(blocks.reshape(3, -1)).view(blocks.shape)
+    # (2, s) each pixel's distance from its block's near and far edge, in units of colour.
+    along = (torch.arange(size, device=image.device) + 0.5) / size
+    offsets = compactness * torch.stack([along, along - 1])
 
-    # Per pixel: colour, position from the block's middle in block widths, and a constant 1.
-    along = (torch.arange(size, device=image.device) + 0.5) / size - 0.5
-    place = torch.stack([*torch.meshgrid(along, along, indexing="ij"), along.new_ones(size, size)])
-    pixels = torch.cat([colour, place.expand(len(colour), -1, -1, -1)], 1)
-    sample = pixels[..., ::2, ::2].flatten(2)  # a quarter of them places the centres as well
-    neighbours, offsets, exists = _neighbourhood(rows, columns, image.device)
-
-    centres = sample[:, :5].mean(2)
+    # A quarter of the pixels places the centres as well as all would.
+    sample, sample_offsets = colour[:, ::2, ::2].contiguous(), offsets[:, ::2]
+    centres = colour.new_zeros(5, rows + 1, columns + 1)  # colour, and offset from the grid point
+    centres[:3] = F.pad(colour[:, 0, 0], (0, 1, 0, 1), mode="replicate")
     for _ in range(iterations):
-        distances = _distances(centres[neighbours] + offsets, exists, sample)
-        nearest = distances.eq_(distances.amin(1, keepdim=True))
-        sums = nearest @ sample.transpose(1, 2)
-        sums[..., :5] -= offsets * sums[..., 5:]
-        totals = sums.new_zeros(len(centres), 6).index_add_(
-            0, neighbours.flatten(), sums.flatten(0, 1)
-        )
-        centres = torch.where(totals[:, 5:] > 0, totals[:, :5] / totals[:, 5:], centres)
+        distances = _distances(centres, sample, sample_offsets)
+        totals = _totals(distances.eq_(distances.amin(0)), sample, sample_offsets)
+        centres = torch.where(totals[5] > 0, totals[:5] / totals[5], centres)
 
-    choice = _argmin(_distances(centres[neighbours] + offsets, exists, pixels.flatten(2)))
-    numbers = neighbours.gather(1, choice).view(rows, columns, size, size).transpose(1, 2)
-    return numbers.reshape(padded.shape[1:])[:height, :width]
+    # argmin, several times faster: the corner's number rides in the mantissa's last two bits.
+    distances = _distances(centres, colour, offsets)
+    corners = torch.arange(4, dtype=torch.int32, device=image.device).view(4, 1, 1, 1, 1)
+    distances.view(torch.int32).bitwise_and_(~3).bitwise_or_(corners)
+    corner = distances.amin(0).view(torch.int32).bitwise_and_(3)
+    grid = torch.arange(centres[0].numel(), dtype=torch.int32, device=image.device)
+    numbers = corner.add_(corner >> 1, alpha=columns - 1).add_(grid.view(rows + 1, -1)[:-1, :-1])
+    return numbers.permute(2, 0, 3, 1).reshape(padded.shape[1:])[:height, :width].long()
 
 
 def _lab(rgb: Tensor) -> Tensor:
@@ -62,24 +63,27 @@ def _lab(rgb: Tensor) -> Tensor:
     return levels.new_tensor(_TO_LAB) @ roots
 
 
-def _neighbourhood(rows: int, columns: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The 9 blocks around each: (G, 9) numbers, (9, 5) offsets, and (G, 9) whether they exist."""
-    near = torch.arange(-1, 2, device=device)
-    steps = torch.cartesian_prod(near, near)
-    y = torch.arange(rows, device=device)[:, None, None] + steps[:, 0]
-    x = torch.arange(columns, device=device)[None, :, None] + steps[:, 1]
-    exists = ((y >= 0) & (y < rows) & (x >= 0) & (x < columns)).flatten(0, 1)
-    return (y * columns + x).flatten(0, 1) * exists, F.pad(steps.float(), (3, 0)), exists
+def _distances(centres: Tensor, colour: Tensor, offsets: Tensor) -> Tensor:
+    """(4, s, s, R, C) squared distances to the corners' centres, less a constant per pixel."""
+    rows, columns = colour.shape[3:]
+    distances = colour.new_empty(4, *colour.shape[1:])
+    for out, (y, x) in zip(distances, _CORNERS, strict=True):
+        centre = centres[:, y : y + rows, x : x + columns].contiguous()
+        down = (offsets[y, :, None, None] - centre[3]).square_().add_(centre[:3].square().sum(0))
+        across = (offsets[x, :, None, None] - centre[4]).square_()
+        torch.add(down[:, None], across, out=out)
+        for channel in range(3):
+            out.addcmul_(colour[channel], centre[channel], value=-2)
+    return distances
 
 
-def _distances(centres: Tensor, exists: Tensor, pixels: Tensor) -> Tensor:
-    """(G, 9, n) squared distances, less each pixel's own squared length."""
-    lengths = centres.square().sum(2).masked_fill_(~exists, _FAR)
-    return torch.cat([-2 * centres, lengths[..., None]], 2) @ pixels
-
-
-def _argmin(distances: Tensor) -> Tensor:
-    """`argmin(1)`, several times faster: the index rides in the mantissa's last four bits."""
-    index = torch.arange(9, dtype=torch.int32, device=distances.device)[:, None]
-    distances.view(torch.int32).bitwise_and_(~15).bitwise_or_(index)
-    return (distances.amin(1).view(torch.int32) & 15).long()
+def _totals(members: Tensor, colour: Tensor, offsets: Tensor) -> Tensor:
+    """(6, R + 1, C + 1) each centre's sums of colour and offset, and its number of pixels."""
+    rows, columns = colour.shape[3:]
+    totals = colour.new_zeros(6, rows + 1, columns + 1)
+    for member, (y, x) in zip(members, _CORNERS, strict=True):
+        part = totals[:, y : y + rows, x : x + columns]
+        part[:3] += (colour * member).flatten(1, 2).sum(1)
+        down, across = torch.meshgrid(offsets[y], offsets[x], indexing="ij")
+        part[3:] += torch.tensordot(torch.stack([down, across, torch.ones_like(down)]), member)
+    return totals

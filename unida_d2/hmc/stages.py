@@ -45,7 +45,7 @@ class Evidence:
     @cached_property
     def superpixels(self) -> Tensor:
         """(H, W)"""
-        return slic(self.image, self.rules.superpixel_size, self.rules.compactness).contiguous()
+        return slic(self.image, self.rules.superpixel_size, self.rules.compactness)
 
     @cached_property
     def num_superpixels(self) -> int:
@@ -59,14 +59,10 @@ class Evidence:
 
     @cached_property
     def nearest(self) -> Tensor:
-        """(H, W) each pixel's nearest centroid, from scores interpolated to 2 x 2 pixel blocks."""
+        """(H, W) each pixel's nearest centroid, from scores interpolated to 4 x 4 pixel blocks."""
         height, width = self.image.shape[1:]
-        finite = self.cell_scores.clamp(min=-1e30)[None].contiguous(
-            memory_format=torch.channels_last
-        )
-        scores = F.interpolate(
-            finite, (math.ceil(height / 2), math.ceil(width / 2)), mode="bilinear"
-        )
+        size = math.ceil(height / 4), math.ceil(width / 4)
+        scores = F.interpolate(self.cell_scores.clamp(min=-1e30)[None], size, mode="bilinear")
         return resample(scores[0].permute(1, 2, 0).max(2).indices, (height, width))
 
     @cached_property
@@ -123,9 +119,11 @@ def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     agrees = label.classes[rows] == winner[touched]
     owners = _owners(label, evidence, rows[agrees], touched[agrees], counts[agrees])
     orphans = (owners == UNKNOWN) & (share >= FILL_SHARE) & ~evidence.isthing[winner]
-    stuff, which = winner[orphans].unique(return_inverse=True)
-    owners[orphans] = len(label) + 1 + which
-    return _fill(label.append(stuff), evidence, owners).merge_stuff(evidence.isthing)
+    wanted = winner[orphans].unique()
+    label = label.append(wanted[~torch.isin(wanted, label.classes)])
+    ids = torch.arange(1, len(label) + 1, device=winner.device)
+    id_of_class = ids.new_zeros(votes.shape[1]).scatter_reduce_(0, label.classes, ids, "amax")
+    return _fill(label, evidence, torch.where(orphans, id_of_class[winner], owners))
 
 
 def _owners(

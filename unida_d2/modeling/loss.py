@@ -7,7 +7,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -65,7 +64,8 @@ def dice_loss(overlap: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
     return 1 - (2 * overlap + 1) / (predicted + true + 1)
 
 
-class _Term(NamedTuple):
+@dataclass(frozen=True)
+class _Term:
     """One image's part of a loss. Counts ignore segment weights, so a lower weight means less."""
 
     total: Tensor

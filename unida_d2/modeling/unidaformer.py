@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_backbone
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone, build_backbone
 from torch import Tensor
 
 from ..data.catalog import source_classes
@@ -22,11 +22,15 @@ from .mask_decoder import MaskDecoderHead
 from .network import Memory, Network, autocast
 from .postprocess import OUTPUTS, detectron2_outputs, merge_queries
 
-HEADS = {"mask_decoder": MaskDecoderHead, "detr": DetrHead}
+HEADS: dict[str, type[MaskDecoderHead | DetrHead]] = {
+    "mask_decoder": MaskDecoderHead,
+    "detr": DetrHead,
+}
 
 
 @META_ARCH_REGISTRY.register()
 class UniDAformer(Network):
+    backbone: Backbone
     pixel_mean: Tensor
     pixel_std: Tensor
     isthing: Tensor
@@ -59,7 +63,7 @@ class UniDAformer(Network):
         ):
             self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
         self.register_buffer("isthing", torch.tensor(self.classes.isthing), persistent=False)
-        self.to(memory_format=torch.channels_last)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "QueryOutput":
         sizes = [(image.shape[1], image.shape[2]) for image in images]
