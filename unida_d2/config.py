@@ -31,8 +31,9 @@ _POSITIVE = (
 )
 _SHARES = (
     "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
-    "MODEL.UNIDAFORMER.DROPOUT UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
-    "UDA.HMC.KEEP_SHARE"
+    "MODEL.UNIDAFORMER.MASK_THRESHOLD MODEL.UNIDAFORMER.DROPOUT "
+    "UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
+    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE"
 )
 
 
@@ -60,9 +61,11 @@ def _network_keys() -> CfgNode:
     net.DECODER_LAYERS = 3
     net.DROPOUT = 0.0
     # A query becomes a segment if its class is this probable...
-    net.SCORE_THRESHOLD = 0.5
-    # ...and it wins this share of its own mask against the other queries.
-    net.OVERLAP_THRESHOLD = 0.6
+    net.SCORE_THRESHOLD = 0.3
+    # ...a thing wins this share of its own mask against the other queries...
+    net.OVERLAP_THRESHOLD = 0.5
+    # ...and the mean mask probability of the pixels that it wins is this high.
+    net.MASK_THRESHOLD = 0.85
 
     net.MASK_DECODER = CfgNode()
     # Each query attends to its previous mask only, as in Mask2Former. False: MaskFormer.
@@ -81,7 +84,7 @@ def _network_keys() -> CfgNode:
     net.LOSS.CLASS = 2.0
     net.LOSS.MASK = 5.0
     net.LOSS.DICE = 5.0
-    net.LOSS.DENSE = 2.0  # the auxiliary per-pixel classifier
+    net.LOSS.DENSE = 5.0  # the auxiliary per-pixel classifier
     net.LOSS.BOX = 5.0  # "detr" only
     net.LOSS.GIOU = 2.0  # "detr" only
     # The weight of an unmatched query in the class loss.
@@ -99,6 +102,8 @@ def _adaptation_keys() -> CfgNode:
     # -1: SOURCE_SHARE of SOLVER.MAX_ITER.
     uda.SOURCE_ITERS = -1
     uda.SOURCE_SHARE = 0.8
+    # The share of source crops that are placed on a class drawn in favour of rare ones.
+    uda.RARE_CLASS_SHARE = 0.5
     # "float32", "bfloat16", or "auto": bfloat16 where the device computes it natively.
     uda.PRECISION = "auto"
 
@@ -112,7 +117,7 @@ def _adaptation_keys() -> CfgNode:
 
     # AdamW at SOLVER.BASE_LR. Each stage warms up and decays on its own.
     uda.SOLVER = CfgNode()
-    uda.SOLVER.BACKBONE_LR_FACTOR = 0.4
+    uda.SOLVER.BACKBONE_LR_FACTOR = 0.1
     uda.SOLVER.TARGET_LR_FACTOR = 0.2
     # The share of a stage spent warming up, and the power of the decay to zero that follows.
     uda.SOLVER.WARMUP_SHARE = 0.05

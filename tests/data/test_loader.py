@@ -4,7 +4,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import CATEGORIES, ROAD, SKY, street, tiny_config, write_dataset, write_pictures
+from tests.helpers import (
+    CATEGORIES,
+    PERSON,
+    ROAD,
+    SKY,
+    street,
+    tiny_config,
+    write_dataset,
+    write_pictures,
+)
 from unida_d2.data.augmentation import View, Views
 from unida_d2.data.loader import TrainLoader
 from unida_d2.data.stages import build_stages
@@ -45,6 +54,23 @@ def test_targets_share_what_the_source_leaves(data, tmp_path):
     assert sorted(b.target[0].file for b in drawn[4:]) == [
         str(tmp_path / f"{i}.png") for i in range(3)
     ]
+
+
+def test_rare_classes_are_drawn_often_and_kept_in_the_crop(tmp_path):
+    plain = street(64, 400).select(torch.tensor([True, True, False]))
+    rare = plain.append(torch.tensor([PERSON]))
+    rare.ids[30:40, 390:396] = 3
+    values = {
+        "DATASETS.TRAIN": write_dataset(tmp_path, [plain] * 15 + [rare]),
+        "SOLVER.MAX_ITER": 30,
+    }
+
+    def persons(share):
+        batches = loader({**values, "UDA.RARE_CLASS_SHARE": share})
+        return sum(PERSON in sample.label.classes for batch in batches for sample in batch.source)
+
+    assert persons(0) <= 4
+    assert persons(1) >= 30
 
 
 def test_batches_depend_on_the_step_alone(data):

@@ -6,9 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.helpers import CAR, CLASSES, SKY
+from tests.helpers import CAR, CLASSES, SKY, tiny_config
 from unida_d2.modeling.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.postprocess import merge_queries
+
+KEYS = tiny_config({"MODEL.UNIDAFORMER.MASK_THRESHOLD": 0.85}).MODEL.UNIDAFORMER
 
 
 def merge(masks, classes, image_size, size=None, sureness=9.0):
@@ -16,7 +18,7 @@ def merge(masks, classes, image_size, size=None, sureness=9.0):
     queries = EmbeddedQueries(
         image_size, logits[None], None, torch.eye(len(masks))[None], masks * 20.0 - 10
     )
-    return merge_queries(queries, size or image_size, torch.tensor(CLASSES.isthing), 0.5, 0.6)
+    return merge_queries(queries, size or image_size, torch.tensor(CLASSES.isthing), KEYS, 0.5)
 
 
 def test_sky_car_sky_car_gives_three_segments():
@@ -39,6 +41,11 @@ def test_padding_is_cut_before_resizing(width, scale):
     label = merge(masks, [CAR], (64, width), (64 * scale, width * scale))
     assert label.size == (64 * scale, width * scale)
     assert label.boxes().tolist() == [[72 * scale, 16 * scale, 88 * scale, 32 * scale]]
+
+
+def test_a_vague_mask_is_dropped():
+    masks = torch.tensor([[[1.0, 0]], [[0, 0.55]]])
+    assert merge(masks, [SKY, CAR], (4, 8)).classes.tolist() == [SKY]
 
 
 def test_no_object_gives_an_all_void_label():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -22,6 +22,14 @@ class View:
     corner: tuple[int, int]  # top, left
     size: Size
     flip: bool = False
+
+    def around(self, point: tuple[float, float], rng: np.random.Generator) -> View:
+        """The window moved at random to hold `point`, given as shares of height and width."""
+        top, left = (
+            int(np.clip(share * full - rng.uniform(0.2, 0.8) * length, 0, full - length))
+            for share, full, length in zip(point, self.resized, self.size, strict=True)
+        )
+        return replace(self, corner=(top, left))
 
     def image(self, picture: np.ndarray) -> Tensor:
         """(3, H, W) uint8 from an (H, W, 3) array. Only the window is resampled."""

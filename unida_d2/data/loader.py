@@ -1,7 +1,6 @@
 """Training batches. Each depends on the seed and its step alone, so a run can resume anywhere."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
-from .samples import Batch
+from .samples import Batch, SourceSample, TargetSample
+from .sampling import RareClasses, in_epochs
 from .stages import Stage, stage_at
 
 _SOURCE, _TARGET = 0, 1
@@ -23,6 +23,7 @@ class TrainLoader(Dataset[Batch | UserError]):
     def __init__(self, cfg: CfgNode, stages: Sequence[Stage]) -> None:
         self.stages, self.start = stages, 0
         self.seed, self.workers = cfg.SEED, cfg.DATALOADER.NUM_WORKERS
+        self.rare, self.rare_share = RareClasses(stages[0].source_records), cfg.UDA.RARE_CLASS_SHARE
         self.adapts = bool(cfg.UDA.METHODS)
         self.rank, self.ranks = comm.get_rank(), comm.get_world_size()
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
@@ -50,33 +51,33 @@ class TrainLoader(Dataset[Batch | UserError]):
     def __getitem__(self, step: int) -> Batch | UserError:
         stage = stage_at(self.stages, step)
         targets = self.batch_size // 2 if stage.target and self.adapts else 0
-        sources = self._draw(_SOURCE, stage, step, stage.source_records, self.batch_size - targets)
+        sources = self._slots(_SOURCE, stage, step, self.batch_size - targets)
         try:
             return Batch(
-                [stage.reader.source(*drawn) for drawn in sources],
-                [
-                    stage.reader.target(*drawn)
-                    for drawn in self._draw(_TARGET, stage, step, stage.target_files, targets)
-                ],
+                [self._source(stage, *slot) for slot in sources],
+                [self._target(stage, *slot) for slot in self._slots(_TARGET, stage, step, targets)],
             )
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
-    def _draw(
-        self, domain: int, stage: Stage, step: int, items: Sequence[Any], count: int
-    ) -> Iterator[tuple[Any, np.random.Generator]]:
-        """This rank's part of the step's `count` items, each with a generator of its own."""
+    def _slots(
+        self, domain: int, stage: Stage, step: int, count: int
+    ) -> Iterator[tuple[int, np.random.Generator]]:
+        """This rank's part of the step's `count` images: an index, and a generator for each."""
         stream = (self.seed, stage.steps.start, domain)
+        length = len(stage.target_files if domain == _TARGET else stage.source_records)
         for slot in range(self.rank, count, self.ranks):
             position = (step - stage.steps.start) * count + slot
-            epoch, index = divmod(position, len(items))
-            item = items[_shuffled(stream, epoch, len(items))[index]]
-            yield item, np.random.default_rng([*stream, 1, position])
+            yield in_epochs(stream, position, length), np.random.default_rng([*stream, 1, position])
 
+    def _source(self, stage: Stage, index: int, rng: np.random.Generator) -> SourceSample:
+        wanted = None
+        if self.rare.classes and rng.random() < self.rare_share:
+            index, wanted = self.rare.draw(rng)
+        return stage.reader.source(stage.source_records[index], rng, wanted)
 
-@lru_cache(maxsize=4)
-def _shuffled(stream: tuple[int, ...], epoch: int, length: int) -> np.ndarray:
-    return np.random.default_rng([*stream, 0, epoch]).permutation(length)
+    def _target(self, stage: Stage, index: int, rng: np.random.Generator) -> TargetSample:
+        return stage.reader.target(stage.target_files[index], rng)
 
 
 def _unchanged(batch: Any) -> Any:

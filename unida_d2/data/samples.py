@@ -52,9 +52,16 @@ class SampleReader:
     views: Views
     classes: Classes
 
-    def source(self, record: Record, rng: np.random.Generator | None = None) -> SourceSample:
+    def source(
+        self, record: Record, rng: np.random.Generator | None = None, wanted: int | None = None
+    ) -> SourceSample:
+        """The crop holds a pixel of the class `wanted`, if one is given."""
         picture, label = read_pair(record)
         view = self._view(picture, rng)
+        if rng is not None and wanted is not None:
+            pixels = label.paint(label.classes == wanted, False).nonzero()
+            y, x = pixels[rng.integers(len(pixels))].tolist()
+            view = view.around(((y + 0.5) / label.size[0], (x + 0.5) / label.size[1]), rng)
         label = view.label(label)
         if self.classes.background is not None:
             label = label.append(torch.tensor([self.classes.background]))

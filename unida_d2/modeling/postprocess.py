@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
@@ -19,9 +20,12 @@ _VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of queries
 
 
 def merge_queries(
-    image: Queries, size: Size, isthing: Tensor, threshold: float, overlap: float
+    image: Queries, size: Size, isthing: Tensor, keys: CfgNode, threshold: float
 ) -> PanopticLabel:
-    """A pixel goes to the highest class score x mask probability among the masks that hold it."""
+    """A pixel goes to the highest class score x mask probability among the masks that hold it.
+
+    `keys` is `MODEL.UNIDAFORMER`. `threshold` is the lowest class score to keep.
+    """
     probs = image.class_logits[-1].softmax(1)[:, :-1]
     scores, classes = probs.max(1)
     kept = (scores > threshold).nonzero()[:, 0]
@@ -45,8 +49,11 @@ def merge_queries(
     if not len(label):
         return label
     areas = label.areas()
-    enough = (areas >= overlap * torch.stack(mask_areas)) | ~isthing[label.classes]
-    return label.select((areas > 0) & enough).merge_stuff(isthing)
+    whole = (areas >= keys.OVERLAP_THRESHOLD * torch.stack(mask_areas)) | ~isthing[label.classes]
+    # Summed by rows first, since one float32 sum over millions of pixels stops growing.
+    claims = confidence.new_zeros(size[0], len(label) + 1).scatter_add_(1, ids, confidence).sum(0)
+    sure = claims[1:] > keys.MASK_THRESHOLD * areas * label.scores()
+    return label.select(whole & sure).merge_stuff(isthing)
 
 
 def _enlarge(logits: Tensor, image_size: Size, size: Size) -> Tensor:

@@ -132,6 +132,6 @@ class QueryOutput(NetworkOutput):
         keys = self.network.keys
         threshold = keys.SCORE_THRESHOLD if threshold is None else threshold
         return [
-            merge_queries(image, size, self.network.isthing, threshold, keys.OVERLAP_THRESHOLD)
+            merge_queries(image, size, self.network.isthing, keys, threshold)
             for image, size in zip(self.images, sizes or [i.size for i in self.images], strict=True)
         ]
