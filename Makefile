@@ -22,7 +22,7 @@ env: .env/.installed
 
 .env/.created: environment.yml
 	$(if $(CONDA),,$(error micromamba, mamba or conda is needed. Get micromamba with: curl -L micro.mamba.pm/install.sh | bash))
-	rm -rf "$(ENV)"
+	if [ -d "$(ENV)/conda-meta" ]; then rm -rf "$(ENV)"; fi
 	$(CREATE) -y -p "$(ENV)" -f environment.yml
 	touch $@
 

@@ -9,6 +9,7 @@ MODEL:
     DECODER_LAYERS: 6
     DROPOUT: 0.1
     SCORE_THRESHOLD: 0.85
+    MASK_THRESHOLD: 0.5  # the focal loss leaves even good masks unsure
     DETR:
       PRETRAINED: facebook/detr-resnet-50
     LOSS:

@@ -16,6 +16,8 @@ def default_device() -> str:
 
 def add_unida_config(cfg: CfgNode) -> None:
     """Add `MODEL.UNIDAFORMER` and `UDA` to `cfg`, and use the CPU where there is no GPU."""
+    if torch.__version__ < "2.4":  # a TorchVersion, which compares as a version
+        raise UserError(f"unida_d2 needs torch 2.4 or later, not {torch.__version__}")
     if cfg.MODEL.DEVICE == "cuda":
         cfg.MODEL.DEVICE = default_device()
     cfg.MODEL.UNIDAFORMER = _network_keys()
@@ -147,15 +149,16 @@ def _adaptation_keys() -> CfgNode:
     # Move source centroids by the difference between the two domains' mean features.
     hmc.SHIFT = False
     # How many images they are taken from.
-    hmc.START_IMAGES = 100
+    hmc.START_IMAGES = 64
     # The share of a stage over which they then follow the target, as TEACHER_SHARE. 0: they stay.
     hmc.CENTROID_SHARE = 0.0
     # Region stage: a mask's mean is taken of its pixels' "probabilities", or "features" (paper).
     hmc.POOL = "probabilities"
     # Superpixel stage: masks grow over "unknown" pixels, or become the "union" (paper).
     hmc.GROW = "unknown"
-    # Pixel stage: a mask keeps a superpixel in which its class has this share of the votes...
-    hmc.KEEP_SHARE = 0.5
+    # Pixel stage: a mask keeps a superpixel in which its class has this share of the votes
+    # (paper: 0.5, which vetoes most thin and small things)...
+    hmc.KEEP_SHARE = 0.1
     # ...and unknown pixels go where the votes point (paper: False).
     hmc.FILL = True
     # SLIC: the width of a superpixel in pixels, and how much position counts against colour.

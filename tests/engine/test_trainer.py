@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import hooks
 
 from tests.helpers import HEADS, same_state, street, tiny_config, write_dataset, write_pictures
@@ -113,6 +114,14 @@ def test_resuming_gives_the_same_weights(stop, data, frozen_vit, tmp_path):
 def test_resuming_with_other_stages_is_refused(trained, data):
     with pytest.raises(UserError, match=r"cannot resume with another SOLVER.MAX_ITER"):
         trainer_for({**data, "SOLVER.MAX_ITER": 100}, trained, resume=True)
+
+
+def test_detectron2s_own_way_to_test_agrees(trained, data):
+    cfg = tiny_config(data)
+    model = Trainer.build_model(cfg)
+    DetectionCheckpointer(model).load(str(trained / "model_final.pth"))
+    stored = json.loads((trained / "results.json").read_text())[data["DATASETS.TEST"]]
+    assert Trainer.test(cfg, model)["panoptic_seg"]["PQ"] == stored["panoptic_seg"]["PQ"]
 
 
 def test_a_new_run_does_not_overwrite_another(trained, data):

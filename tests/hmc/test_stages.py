@@ -14,7 +14,7 @@ from unida_d2.structures import PanopticLabel
 
 ISTHING = torch.tensor(CLASSES.isthing)
 ORDERS = [order for n in (1, 2, 3) for order in permutations(STAGES, n)]
-PAPER = Rules(pool_features=True, union=True, fill=False)
+PAPER = Rules(pool_features=True, union=True, keep_share=0.5, fill=False)
 
 
 def blobs(count, size):

@@ -18,6 +18,7 @@ PAPER = {
     "UDA.HMC.POOL": "features",
     "UDA.HMC.GROW": "union",
     "UDA.HMC.FILL": False,
+    "UDA.HMC.KEEP_SHARE": 0.5,
 }
 
 

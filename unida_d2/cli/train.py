@@ -30,8 +30,10 @@ def run(args: Namespace) -> None:
         raise UserError("torchrun is not supported; use --num-gpus and --num-machines")
     if args.num_gpus * args.num_machines > 1 and args.num_gpus > torch.cuda.device_count():
         raise UserError(f"--num-gpus {args.num_gpus}: this machine has {torch.cuda.device_count()}")
-    job = (evaluate, (cfg,)) if args.eval_only else (train, (cfg, args.resume))
-    launch(job[0], args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, job[1])
+    job = evaluate if args.eval_only else train
+    launch(
+        job, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url, (cfg, args.resume)
+    )
 
 
 def train(cfg: CfgNode, resume: bool = False) -> Results:
@@ -61,13 +63,15 @@ def train(cfg: CfgNode, resume: bool = False) -> Results:
     return results
 
 
-def evaluate(cfg: CfgNode) -> Results:
-    """Score `MODEL.WEIGHTS`, or the model that this config's training left in `OUTPUT_DIR`."""
+def evaluate(cfg: CfgNode, resume: bool = False) -> Results:
+    """Score `MODEL.WEIGHTS`, or `OUTPUT_DIR`'s own model if there are none or with `resume`."""
     folder, cfg = Path(cfg.OUTPUT_DIR), cfg.clone()
     with log_to_console(comm.is_main_process()):
         if not cfg.DATASETS.TEST:
             raise UserError("DATASETS.TEST is empty: name a labelled dataset to score")
-        file = cfg.MODEL.WEIGHTS = checkpoint.find(cfg.MODEL.WEIGHTS or folder)
+        own = checkpoint.newest(folder)
+        file = checkpoint.find(own if own and resume else cfg.MODEL.WEIGHTS or folder)
+        cfg.MODEL.WEIGHTS = file
         stored = checkpoint.read(file)
         network = build_network(cfg, checkpoint.stored_classes(stored))
         checkpoint.load_state(file, network, stored["model"])
@@ -76,12 +80,8 @@ def evaluate(cfg: CfgNode) -> Results:
         with log_to_file(folder / "log.txt"):
             results = score(cfg, network, f"{stored['model_name']} in {file}")
             if comm.is_main_process():
-                write_results(results, path := _results_file(folder, Path(file)))
+                # A run's results.json stays the record of its own training.
+                path = folder / ("results_eval.json" if own else "results.json")
+                write_results(results, path)
                 logger.info("The results are in %s", path)
     return results
-
-
-def _results_file(folder: Path, scored: Path) -> Path:
-    """results.json stays that of the folder's own final model."""
-    own = checkpoint.newest(folder)
-    return folder / ("results.json" if own is None or own.samefile(scored) else "results_eval.json")

@@ -46,6 +46,17 @@ def score(cfg: CfgNode, network: Network, name: str) -> Results:
     return results
 
 
+def headline_scores(results: Results) -> dict[str, float]:
+    """For metrics.json and TensorBoard: the scores that exist, without those per class."""
+    return {
+        f"{dataset}/{task}/{key}": value
+        for dataset, tasks in results.items()
+        for task in ("panoptic_seg", "sem_seg")
+        for key, value in tasks[task].items()
+        if "-" not in key and not math.isnan(value)
+    }
+
+
 def write_results(results: Results, path: Path) -> None:
     """JSON has no NaN, so a score that does not exist is null."""
     plain = {

@@ -9,14 +9,16 @@ from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBa
 from detectron2.engine.defaults import create_ddp_model
 from detectron2.utils import comm
 
+from ..data.catalog import source_classes
 from ..data.loader import TrainLoader
 from ..data.stages import build_stages, stage_at
 from ..errors import UserError
+from ..evaluation.evaluator import PanopticEvaluator
 from ..modeling.network import build_network
 from . import checkpoint
 from .hooks import HMCHook, ProgressHook, StageHook
 from .learner import Learner
-from .scoring import Results, score, write_results
+from .scoring import Results, headline_scores, score, write_results
 from .solver import build_optimizer
 
 logger = logging.getLogger(__name__)
@@ -55,6 +57,11 @@ class Trainer(DefaultTrainer):
             hooks.CallbackHook(after_step=Trainer._save_and_score),
             hooks.PeriodicWriter(self.build_writers()) if main else None,
         ]
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> PanopticEvaluator:
+        """For Detectron2's `Trainer.test(cfg, model)`."""
+        return PanopticEvaluator(dataset_name, classes=source_classes(cfg.DATASETS.TRAIN))
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from `OUTPUT_DIR`'s last checkpoint if `resume`, else load `MODEL.WEIGHTS`."""
@@ -111,13 +118,7 @@ class Trainer(DefaultTrainer):
             if not due(self.cfg.TEST.EVAL_PERIOD):
                 return
             self._score(done)
-        for dataset, tasks in self.results.items():
-            for task in ("panoptic_seg", "sem_seg"):
-                for key, value in tasks[task].items():
-                    if "-" not in key and value == value:  # not per class, not NaN
-                        self.storage.put_scalar(
-                            f"{dataset}/{task}/{key}", value, smoothing_hint=False
-                        )
+        self.storage.put_scalars(**headline_scores(self.results), smoothing_hint=False)
 
     def _save(self, file_name: str, done: int) -> None:
         if comm.is_main_process():

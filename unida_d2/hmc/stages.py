@@ -26,7 +26,7 @@ class Rules:
 
     pool_features: bool = False
     union: bool = False
-    keep_share: float = 0.5
+    keep_share: float = 0.1
     fill: bool = True
     superpixel_size: int = 8
     compactness: float = 20.0
