@@ -29,6 +29,9 @@ from .points import Points
 from .transformer import MLP, DecoderLayer, EncoderLayer, Grid, tokens
 
 _corners = partial(box_convert, in_fmt="cxcywh", out_fmt="xyxy")
+# Attention is all that tells the mask head which query it draws. Left to sum to 1, as in DETR, it
+# is lost beside the image's features, and every query gets the same mask for hundreds of steps.
+_ATTENTION_PEAK = 32.0
 
 
 @dataclass
@@ -92,6 +95,9 @@ class MaskHead(nn.Module):
             nn.Conv2d(a, b, 1) for a, b in zip(channels[2::-1], widths[2:5], strict=True)
         )
         self.to_logit = nn.Conv2d(widths[-1], 1, 3, padding=1)
+        nn.init.xavier_uniform_(self.to_query.weight)
+        nn.init.xavier_uniform_(self.to_key.weight)
+        self.to_logit.bias = nn.Parameter(torch.tensor([-2.0]))  # most pixels are outside a mask
 
     def forward(
         self,
@@ -107,6 +113,7 @@ class MaskHead(nn.Module):
             keys = self.to_key(encoded).unflatten(1, (self.heads, -1))
             scores = torch.einsum("qhd,nhd->qhn", queries, keys).float() / math.sqrt(keys.shape[2])
             attention = scores.masked_fill(~inside, -math.inf).flatten(1).softmax(1)
+            attention = attention * (_ATTENTION_PEAK / attention.amax(1, keepdim=True))
             attention = attention.view(len(states), self.heads, *projected.shape[1:])
             x = torch.cat([projected.expand(len(states), -1, -1, -1), attention], 1)
             x = self.blocks[1](self.blocks[0](x.contiguous(memory_format=torch.channels_last)))
