@@ -20,7 +20,7 @@ from benchmarks import machine  # noqa: E402
 from unida_d2.data.catalog import datasets_root  # noqa: E402
 
 TARGETS = ("fog", "night", "kitti")
-DETR_IMAGES = 4
+DETR_IMAGES = 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def detr(run: Runner) -> dict[str, dict[str, float]]:
     content = json.loads((day / "panoptic.json").read_text())
     few.mkdir(parents=True, exist_ok=True)
     for key, folder in (("images", "images"), ("annotations", "panoptic")):
-        content[key] = content[key][:: len(content[key]) // DETR_IMAGES]
+        content[key] = content[key][:: len(content[key]) // DETR_IMAGES][:DETR_IMAGES]
         if not (few / folder).exists():
             (few / folder).symlink_to(day / folder)
     (few / "panoptic.json").write_text(json.dumps(content))
@@ -114,6 +114,8 @@ def detr(run: Runner) -> dict[str, dict[str, float]]:
         "UDA.TARGETS": "mini_streets_fog_train",
         "UDA.SOURCE_ITERS": 0,
         "SOLVER.MAX_ITER": 20,
+        "SOLVER.IMS_PER_BATCH": 2,
+        "UDA.HMC.START_IMAGES": 16,
     }
     results["then 20 steps of HMC"] = run(
         "detr_hmc", "mini_streets/detr_overfit.yaml", data | adapt

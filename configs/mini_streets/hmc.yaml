@@ -8,5 +8,5 @@ UDA:
   TARGETS: ("mini_streets_fog_train",)
   SOURCE_ITERS: 0
 SOLVER:
-  MAX_ITER: 500
+  MAX_ITER: 400
 OUTPUT_DIR: output/mini_streets/hmc
