@@ -58,7 +58,7 @@ def test_targets_share_what_the_source_leaves(data, tmp_path):
 
 def test_rare_classes_are_drawn_often_and_kept_in_the_crop(tmp_path):
     plain = street(64, 400).select(torch.tensor([True, True, False]))
-    rare = plain.append(torch.tensor([PERSON]))
+    rare = plain.warp(torch.clone).append(torch.tensor([PERSON]))
     rare.ids[30:40, 390:396] = 3
     values = {
         "DATASETS.TRAIN": write_dataset(tmp_path, [plain] * 15 + [rare]),
