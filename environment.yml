@@ -1,7 +1,6 @@
 # The CPU environment that `make` builds in .env/.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - detectron2=0.6=cpu*
