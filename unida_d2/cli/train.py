@@ -18,7 +18,6 @@ from ..engine.scoring import Results, score, write_results
 from ..engine.trainer import Trainer
 from ..errors import UserError
 from ..evaluation.evaluator import shared_classes
-from ..modeling.network import build_network
 from .console import log_to_console, log_to_file
 
 logger = logging.getLogger(__name__)
@@ -65,16 +64,14 @@ def train(cfg: CfgNode, resume: bool = False) -> Results:
 
 def evaluate(cfg: CfgNode, resume: bool = False) -> Results:
     """Score `MODEL.WEIGHTS`, or `OUTPUT_DIR`'s own model if there are none or with `resume`."""
-    folder, cfg = Path(cfg.OUTPUT_DIR), cfg.clone()
+    folder = Path(cfg.OUTPUT_DIR)
     with log_to_console(comm.is_main_process()):
         if not cfg.DATASETS.TEST:
             raise UserError("DATASETS.TEST is empty: name a labelled dataset to score")
         own = checkpoint.newest(folder)
         file = checkpoint.find(own if own and resume else cfg.MODEL.WEIGHTS or folder)
-        cfg.MODEL.WEIGHTS = file
         stored = checkpoint.read(file)
-        network = build_network(cfg, checkpoint.stored_classes(stored))
-        checkpoint.load_state(file, network, stored["model"])
+        network = checkpoint.stored_network(file, stored, cfg)
         verify_datasets(cfg.DATASETS.TEST, ())
         folder.mkdir(parents=True, exist_ok=True)
         with log_to_file(folder / "log.txt"):

@@ -16,7 +16,7 @@ from ..config import default_device
 from ..config_file import default_config, flatten, set_key
 from ..data.classes import Classes
 from ..errors import UserError, blame
-from ..modeling import Network
+from ..modeling.network import Network, build_network
 
 FORMAT_VERSION = 1
 FINAL = "model_final.pth"
@@ -146,6 +146,15 @@ def load_state(file: str | Path, module: torch.nn.Module, state: dict[str, torch
             f"{file}: {len(misfits)} weights do not fit the configured model, such as {misfits[0]}"
         )
     module.load_state_dict(state)
+
+
+def stored_network(file: str, checkpoint: Checkpoint, cfg: CfgNode) -> Network:
+    """The network that `cfg` describes, with the checkpoint's classes and weights."""
+    cfg = cfg.clone()
+    cfg.MODEL.WEIGHTS = file  # so that no pretrained weights are downloaded
+    network = build_network(cfg, stored_classes(checkpoint))
+    load_state(file, network, checkpoint["model"])
+    return network
 
 
 def load_weights(weights: str, network: Network) -> None:

@@ -8,7 +8,6 @@ from detectron2.config import CfgNode
 
 from ..data.augmentation import Views
 from ..modeling import Network
-from ..modeling.network import build_network
 from ..modeling.postprocess import detectron2_outputs
 from ..structures import PanopticLabel
 from . import checkpoint
@@ -24,10 +23,8 @@ class Predictor:
         file = checkpoint.find(run)
         stored = checkpoint.read(file)
         cfg = checkpoint.stored_config(stored)
-        cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = file, device or cfg.MODEL.DEVICE
-        network = build_network(cfg, checkpoint.stored_classes(stored))
-        checkpoint.load_state(file, network, stored["model"])
-        return cls(cfg, network.eval())
+        cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+        return cls(cfg, checkpoint.stored_network(file, stored, cfg).eval())
 
     def label(self, picture: np.ndarray) -> PanopticLabel:
         """The prediction for an (H, W, 3) RGB picture, at its size."""
