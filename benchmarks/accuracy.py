@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from benchmarks import machine  # noqa: E402
-from unida_d2.data.catalog import datasets_root  # noqa: E402
+from unida_d2.data.folders import datasets_root  # noqa: E402
 
 TARGETS = ("fog", "night", "kitti")
 DETR_IMAGES = 3

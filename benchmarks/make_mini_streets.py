@@ -6,6 +6,7 @@ Fog and night are simulated on Cityscapes frames, with the help of their labels.
 import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -13,9 +14,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from unida_d2.data.builtin import CITYSCAPES
-from unida_d2.data.catalog import datasets_root
-from unida_d2.data.coco_panoptic import Writer
+from unida_d2.data.coco_panoptic import writing
+from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.folders import datasets_root
 from unida_d2.structures import PanopticLabel
 
 SPLITS = Path(__file__).with_name("mini_streets_splits.txt")  # one "split frame" per line
@@ -101,14 +102,12 @@ def as_label(ids: np.ndarray) -> PanopticLabel:
 
 
 def write(folder: Path, frames: Iterable[Frame], labelled: bool) -> None:
-    writer = Writer(folder, CITYSCAPES)
-    writer.layout.images.mkdir(parents=True, exist_ok=True)
-    for name, image, ids in frames:
-        image.save(writer.layout.images / f"{name}.jpg", quality=84, optimize=True)
-        if labelled and ids is not None:
-            writer.add(name, f"{name}.jpg", as_label(ids))
-    if labelled:
-        writer.close()
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    with writing(folder, CITYSCAPES) if labelled else nullcontext() as writer:
+        for name, image, ids in frames:
+            image.save(folder / "images" / f"{name}.jpg", quality=84, optimize=True)
+            if writer and ids is not None:
+                writer.add(name, f"{name}.jpg", as_label(ids))
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import machine
 from benchmarks.reference_hmc import ReferenceHMC, masks_of
 from unida_d2 import hmc
-from unida_d2.data.builtin import CITYSCAPES
+from unida_d2.data.downloads.classes import CITYSCAPES
 from unida_d2.data.images import read_picture
 from unida_d2.structures import PanopticLabel
 

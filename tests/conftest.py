@@ -3,12 +3,32 @@ import timm
 import torch
 from hypothesis import settings
 
+from tests.downloads import write_downloads
 from tests.helpers import street, words, write_dataset, write_pictures
 from unida_d2.cli.main import main
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNIDA_D2_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def all_downloads(tmp_path_factory):
+    return write_downloads(tmp_path_factory.mktemp("downloads"))
+
+
+@pytest.fixture
+def downloads(all_downloads, monkeypatch):
+    """DETECTRON2_DATASETS, with a few generated frames of every download. Do not change it."""
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(all_downloads))
+    return all_downloads
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -11,11 +12,15 @@ from unida_d2.errors import UserError
 CONFIGS = [p for p in sorted(SHIPPED_CONFIGS.rglob("*.yaml")) if p.name != "common.yaml"]
 
 
-@pytest.mark.parametrize("path", CONFIGS, ids=lambda p: p.name)
-def test_every_shipped_config_trains_and_adapts(path, data, tmp_path):
-    values = {**data, "MODEL.WEIGHTS": "", "SOLVER.MAX_ITER": 2, "OUTPUT_DIR": tmp_path}
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda p: f"{p.parent.name}/{p.name}")
+def test_every_shipped_config_trains_on_its_own_datasets(path, data, downloads, tmp_path):
+    cfg = load_config(path)
+    values = {} if cfg.DATASETS.TRAIN else dict(data)
+    steps = 1 + max(1, len(cfg.UDA.TARGETS))
+    values |= {"MODEL.WEIGHTS": "", "SOLVER.MAX_ITER": steps, "OUTPUT_DIR": tmp_path}
     assert main(["train", "--config-file", str(path), *words(values)]) == 0
-    assert (tmp_path / "results.json").is_file()
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert list(results) == list(cfg.DATASETS.TEST or [values.get("DATASETS.TEST")][: len(results)])
 
 
 def test_self_training_differs_from_hmc_in_the_hmc_keys_only():
@@ -53,6 +58,8 @@ def test_a_file_from_a_windows_editor_can_extend_a_shipped_config(tmp_path):
         ("SOLVER:\n\tMAX_ITER: 3", "line 2"),
         ("_BASE_: nowhere.yaml", "nowhere.yaml"),
         ("_BASE_: bad.yaml", "extends itself"),
+        ("SOLVER:\n  MAX_ITER: 3\nSOLVER:\n  MAX_ITER: 4", "SOLVER.MAX_ITER is set twice"),
+        ("A: &a [*a]", "recursion|values"),
         ("- a list", "KEY: VALUE"),
         ("SEED: !!python/object/apply:os.getpid []", "python/object"),
     ],
@@ -68,3 +75,39 @@ def test_a_bad_file_is_one_line_that_names_it(text, message, tmp_path):
 def test_importing_the_package_and_its_parser_loads_no_torch():
     code = "import sys, unida_d2.cli.main as m; m.build_parser(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+CLEAN = """SOLVER:
+  MAX_ITER: 7
+  BASE_LR: 0.5
+UDA:
+  TARGETS: ("a b", "1.10")
+  HMC:
+    FILL: False
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r").encode(),
+        f"---\n{CLEAN}---\n".encode(),
+        CLEAN.replace("  BASE_LR", "SEED: -1\nSOLVER:\n  BASE_LR").encode(),
+        CLEAN.replace('("a b", "1.10")', "[a b, 1.10]").encode(),
+        CLEAN.replace('("a b", "1.10")', "(a b, 1.10,)").encode(),
+        CLEAN.replace('"a b"', "\u201ca b\u201d").encode(),
+        CLEAN.replace("False", "no").replace("0.5", '"5e-1"').encode(),
+        CLEAN.replace("  MAX_ITER: 7", "  <<: {MAX_ITER: 7, BASE_LR: 9}").encode(),
+    ],
+)
+def test_a_config_as_editors_save_it(saved, tmp_path):
+    (tmp_path / "clean.yaml").write_text(CLEAN)
+    (tmp_path / "saved.yaml").write_bytes(saved)
+    assert load_config(tmp_path / "saved.yaml") == load_config(tmp_path / "clean.yaml")
+
+
+@pytest.mark.parametrize("name", ["2027-01-02", "010", "1.10", "no"])
+def test_a_folders_name_stays_as_typed(name, tmp_path):
+    (tmp_path / "x.yaml").write_text(f"OUTPUT_DIR: {name}")
+    assert name == load_config(tmp_path / "x.yaml").OUTPUT_DIR

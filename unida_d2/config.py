@@ -104,6 +104,9 @@ def _adaptation_keys() -> CfgNode:
     # -1: SOURCE_SHARE of SOLVER.MAX_ITER.
     uda.SOURCE_ITERS = -1
     uda.SOURCE_SHARE = 0.8
+    # A published benchmark's classes, which the model then learns, and its rules for scoring:
+    # "pq16", "pq13", "cityscapes19", "etm18" or "etm13". Empty: all of the source's classes.
+    uda.PROTOCOL = ""
     # The share of source crops that are placed on a class drawn in favour of rare ones.
     uda.RARE_CLASS_SHARE = 0.5
     # "float32", "bfloat16", or "auto": bfloat16 where the device computes it natively.

@@ -6,17 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
+import detectron2
 from detectron2.config import CfgNode, get_cfg
 
 from .config import add_unida_config, check_values
 from .errors import UserError, blame
+from .yaml_settings import read_settings
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 SHIPPED_CONFIGS = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 )
+_DETECTRON2_CONFIGS = Path(detectron2.__file__).parent / "model_zoo" / "configs"
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAME_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "UDA.TARGETS")  # a folder may be called 2025
 
 
@@ -36,23 +40,22 @@ def load_config(file: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
 
 
 def _find(name: str | Path, beside: Path) -> Path:
-    shipped = SHIPPED_CONFIGS / Path(name).as_posix().removeprefix("configs/")
-    for path in (beside / Path(name).expanduser(), shipped):
+    given = Path(str(name).replace("\\", "/")).expanduser()
+    short = given.as_posix().removeprefix("configs/")
+    for path in (beside / given, SHIPPED_CONFIGS / short, _DETECTRON2_CONFIGS / short):
         if path.is_file():
             return path
     raise UserError(f"{name}: no such config file, here or among the shipped ones")
 
 
 def _merge_file(cfg: CfgNode, path: Path, extended_by: list[Path]) -> None:
-    with blame(path, OSError, yaml.YAMLError, UserError):
+    with blame(path, OSError, UserError):
         if path.resolve() in extended_by:
             raise UserError("this file extends itself")
-        values = yaml.safe_load(path.read_bytes())
-        if not isinstance(values, dict):
-            raise UserError("expected KEY: VALUE lines")
+        values = read_settings(path)
         if base := values.pop("_BASE_", None):
             _merge_file(cfg, _find(str(base), path.parent), [*extended_by, path.resolve()])
-        for key, value in flatten(values):
+        for key, value in values.items():
             set_key(cfg, key, value)
 
 
@@ -90,10 +93,12 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
 
 def _convert(key: str, value: Any, like: Any) -> Any:
     """`value` in the type of `like`, where that loses nothing."""
-    if isinstance(like, str) and isinstance(value, str | int | float):
-        return str(value)
-    if isinstance(value, str) and (key not in _NAME_LISTS or value.lstrip()[:1] in "([\"'"):
+    if isinstance(like, str) and isinstance(value, str | int | float | None):
+        return "" if value is None else str(value)
+    if key not in _NAME_LISTS:
         value = _literal(value)
+    elif isinstance(value, str) and value.lstrip()[:1] in "([\"'":
+        value = _literal(value, nested=False)
     if isinstance(like, tuple | list):
         items = value if isinstance(value, tuple | list) else [] if value in (None, "") else [value]
         return type(like)(map(str, items) if key in _NAME_LISTS else items)
@@ -105,8 +110,16 @@ def _convert(key: str, value: Any, like: Any) -> Any:
     raise UserError(f"{key} takes a value of type {type(like).__name__}, not {value!r}")
 
 
-def _literal(text: str) -> Any:
+def _literal(value: Any, nested: bool = True) -> Any:
+    """Numbers, truth values and tuples from their text."""
+    if isinstance(value, list) and nested:
+        return [_literal(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    text = value.strip().translate(_STRAIGHT_QUOTES)
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        return {"true": True, "false": False}.get(text.lower(), text)
+        if text[:1] + text[-1:] in ("()", "[]"):  # its quotes left out, or eaten by a shell
+            return [item.strip(" '\"") for item in text[1:-1].split(",") if item.strip()]
+        return _TRUTH.get(text.lower(), value)

@@ -1,7 +1,9 @@
 """Errors that the user can mend. The command line prints them as one line."""
 
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 class UserError(Exception):
@@ -21,3 +23,27 @@ def blame(subject: object, *kinds: type[Exception]) -> Iterator[None]:
     except kinds as error:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UserError(f"{subject}: {cause or type(error).__name__}") from error
+
+
+# Takes a problem with one file. If it returns, the work goes on without that file.
+Report = Callable[[UserError], None]
+
+
+def refuse(problem: UserError) -> None:
+    """The `Report` that stops at the first problem."""
+    raise problem
+
+
+@contextmanager
+def reporting(report: Report) -> Iterator[None]:
+    """Hand a problem in this block to `report`, and carry on after the block."""
+    try:
+        yield
+    except UserError as problem:
+        report(problem)
+
+
+@cache
+def say_once(message: str, level: int = logging.INFO) -> None:
+    """For what is noticed each time that a dataset is listed."""
+    logging.getLogger(__package__).log(level, "%s", message)

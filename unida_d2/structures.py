@@ -21,6 +21,15 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index.flatten()).view(index.shape)
 
 
+def resample(grid: Tensor, size: Size) -> Tensor:
+    """A 2-D map at another size: each new entry takes the old one under its centre."""
+    rows, columns = (
+        (2 * torch.arange(new, device=grid.device) + 1) * old // (2 * new)
+        for old, new in zip(grid.shape, size, strict=True)
+    )
+    return grid.index_select(1, columns).index_select(0, rows)
+
+
 @dataclass(frozen=True)
 class PanopticLabel:
     """Ground truth, a pseudo-label or a prediction: one id map and a table of segments.
@@ -78,6 +87,9 @@ class PanopticLabel:
         """Apply a geometric change to the maps, and drop the segments that it removes."""
         confidence = None if self.confidence is None else move(self.confidence)
         return replace(self, ids=move(self.ids), confidence=confidence).drop_empty()
+
+    def resized(self, size: Size) -> PanopticLabel:
+        return self if size == self.size else self.warp(lambda pixels: resample(pixels, size))
 
     def select(self, keep: Tensor) -> PanopticLabel:
         """Keep the rows where the (K,) `keep` is true. The others' pixels become unknown."""

@@ -6,10 +6,19 @@ import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from PIL import Image
 
-from tests.helpers import CATEGORIES, CLASSES, edit_json, street, write_dataset
-from unida_d2.data.builtin import CITYSCAPES
-from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files, source_classes
-from unida_d2.data.coco_panoptic import Writer, read_label
+from tests.helpers import (
+    CATEGORIES,
+    CLASSES,
+    edit_json,
+    street,
+    tiny_config,
+    write_dataset,
+    write_pictures,
+)
+from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
+from unida_d2.data.coco_panoptic import read_label, writing
+from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.source import source_classes
 from unida_d2.data.verify import verify_datasets
 from unida_d2.errors import UserError
 from unida_d2.structures import PanopticLabel
@@ -66,7 +75,7 @@ def test_json_from_other_tools(encoding, tmp_path):
         (lambda c: c["categories"][0].pop("isthing"), "panoptic.json.*'isthing' is missing"),
         (lambda c: c["images"].append(c["images"][0]), "image id 0 occurs 2 times"),
         (lambda c: c["images"][0].update(file_name="gone.png"), "gone.png: No such file"),
-        (lambda c: c["annotations"].clear(), "0.png has no annotation"),
+        (lambda c: c["annotations"].clear(), "0.png: it has no annotation"),
     ],
 )
 def test_bad_labels_name_file_and_cause(change, message, tmp_path):
@@ -86,14 +95,13 @@ def test_a_size_mismatch_names_the_file(tmp_path):
 def test_sources_must_share_their_classes(tmp_path):
     names = [write_dataset(tmp_path / str(n), [street()], CATEGORIES[:n]) for n in (3, 4)]
     with pytest.raises(UserError, match="other classes"):
-        source_classes(names)
+        source_classes(tiny_config({"DATASETS.TRAIN": names}))
 
 
 def test_three_hundred_segments_are_written_and_read_back(tmp_path):
     label = PanopticLabel.of(torch.arange(301).repeat(2, 1), [1] * 300)
-    writer = Writer(tmp_path, CLASSES)
-    writer.add("a/x", "a/x.jpg", label)
-    writer.close()
-    (tmp_path / "images").mkdir()
+    with writing(tmp_path, CLASSES) as writer:
+        writer.add("a/x", "0.png", label)
+    write_pictures(tmp_path / "images", 1)
     assert torch.equal(read_label(labelled_records(str(tmp_path))[0]).ids, label.ids)
     assert np.asarray(Image.open(tmp_path / "panoptic/a/x.png"))[0, 300].tolist() == [44, 1, 0]

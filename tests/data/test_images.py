@@ -21,7 +21,9 @@ def test_colour_modes(mode, suffix, tmp_path):
 
 @pytest.mark.parametrize("suffix", sorted(SUFFIXES))
 def test_every_listed_format_is_read(suffix, tmp_path):
-    Image.fromarray(RAMP).save(path := tmp_path / f"x{suffix}")
+    if Image.registered_extensions()[suffix] not in Image.SAVE:
+        pytest.skip("Pillow cannot write it")
+    Image.fromarray(RAMP).convert("RGB").save(path := tmp_path / f"x{suffix}", sizes=[(64, 32)])
     assert np.abs(read_picture(path)[..., 1] - RAMP.astype(int)).mean() < 3
 
 

@@ -42,6 +42,18 @@ def build_parser() -> argparse.ArgumentParser:
     )
     train.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values to override")
 
+    check = command("check", "say what a dataset holds, and what is wrong with it")
+    check.add_argument(
+        "datasets", metavar="DATASET", nargs="+", help="a catalog name, a folder or a JSON file"
+    )
+    check.add_argument(
+        "--output",
+        default="output/check",
+        metavar="OUT",
+        type=Path,
+        help="the folder for contact sheets; default: %(default)s",
+    )
+
     predict = command("predict", "write panoptic labels and overlays for pictures")
     predict.add_argument("run", metavar="RUN", help="a training's OUTPUT_DIR, or one checkpoint")
     predict.add_argument(

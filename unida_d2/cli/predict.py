@@ -4,15 +4,14 @@ import logging
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from os.path import abspath, commonpath
 from pathlib import Path
 
 from tqdm import tqdm
 
-from ..data.catalog import picture_folder
-from ..data.coco_panoptic import Writer
+from ..data.coco_panoptic import writing
 from ..data.images import list_pictures, read_picture
+from ..data.locate import picture_folder
 from ..data.overlay import overlay
 from ..engine.predictor import Predictor
 from ..errors import UserError
@@ -29,7 +28,7 @@ def run(args: Namespace) -> None:
         predictor = Predictor.from_run(args.run, args.device)
         args.output.mkdir(parents=True, exist_ok=True)
         failed = 0
-        with closing(Writer(args.output, predictor.classes)) as writer:
+        with writing(args.output, predictor.classes) as writer:
             for name, (path, relative) in tqdm(
                 pictures.items(), "predicting", unit="picture", disable=None
             ):

@@ -11,13 +11,13 @@ from detectron2.engine import launch
 from detectron2.utils import comm
 
 from ..config_file import load_config
-from ..data.catalog import source_classes
+from ..data.source import source_classes
 from ..data.verify import verify_datasets
 from ..engine import checkpoint
 from ..engine.scoring import Results, score, write_results
 from ..engine.trainer import Trainer
 from ..errors import UserError
-from ..evaluation.evaluator import shared_classes
+from ..evaluation.matching import scored_classes
 from .console import log_to_console, log_to_file
 
 logger = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ def train(cfg: CfgNode, resume: bool = False) -> Results:
     with log_to_console(rank == 0):
         if not resume:
             checkpoint.check_unused(folder)
-        classes = source_classes(cfg.DATASETS.TRAIN)
+        classes = source_classes(cfg)
         for name in cfg.DATASETS.TEST:
-            shared_classes(name, classes)
+            scored_classes(name, classes, cfg.UDA.PROTOCOL)
         if cfg.MODEL.WEIGHTS and not resume:
             checkpoint.find(cfg.MODEL.WEIGHTS)
         if rank == 0:

@@ -1,45 +1,62 @@
 """Registers the built-in datasets under `DETECTRON2_DATASETS`. No file is read until it is used."""
 
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.data.datasets.builtin_meta import CITYSCAPES_CATEGORIES
-
-from ..errors import UserError
-from . import coco_panoptic
-from .catalog import datasets_root, panoptic_metadata
+from ..errors import Report, UserError, refuse
+from .catalog import register_lazily
 from .classes import Classes
-from .coco_panoptic import Layout, Record
-from .images import list_pictures
+from .coco_json import Record
+from .coco_layout import Layout
+from .datasets import CocoSet, Dataset, DownloadedSplit, PictureFolder, panoptic_metadata
+from .downloads.classes import CITYSCAPES
+from .downloads.layouts import SPLITS
+from .folders import datasets_root
 
-CITYSCAPES = Classes.from_coco(CITYSCAPES_CATEGORIES)
-
-
-def _load_mini_streets(folder: Path, labelled: bool) -> list[Record]:
-    layout = Layout.in_folder(folder)
-    if not layout.images.is_dir():
-        raise UserError(
-            f"{layout.images}: no such folder; set DETECTRON2_DATASETS, "
-            "or build mini-streets as datasets/README.md says"
-        )
-    if not labelled:
-        return [{"file_name": str(p), "image_id": p.stem} for p in list_pictures(layout.images)]
-    records, classes = coco_panoptic.load(layout)
-    if not classes.same_as(CITYSCAPES):
-        raise UserError(f"{layout.json_file}: its categories are not the 19 of Cityscapes")
-    return records
+PREFIX = "uda_"  # other projects register names such as cityscapes_train
 
 
-def _register_mini_streets(root: Path) -> None:
+@dataclass(frozen=True)
+class MiniStreets(Dataset):
+    split: str
+
+    @property
+    def labelled(self) -> bool:
+        return self.split == "day_train" or self.split.endswith("_val")
+
+    def pictures(self) -> list[str]:
+        return PictureFolder(self._folder() / "images").pictures()
+
+    def load(self, report: Report = refuse) -> tuple[list[Record], dict[str, Any]]:
+        if not self.labelled:
+            return self._unlabelled()
+        layout = Layout.in_folder(self._folder())
+        records, metadata = CocoSet(layout).load(report)
+        if not Classes.from_metadata(metadata).same_as(CITYSCAPES):
+            raise UserError(f"{layout.json_file}: its categories are not the 19 of Cityscapes")
+        return records, metadata
+
+    def _folder(self) -> Path:
+        folder = datasets_root() / "mini_streets" / self.split
+        if not (folder / "images").is_dir():
+            raise UserError(
+                f"{folder / 'images'}: no such folder; set DETECTRON2_DATASETS, "
+                "or build mini-streets as datasets/README.md says"
+            )
+        return folder
+
+
+def _register() -> None:
     for domain in ("day", "fog", "night", "kitti"):
         for use in ("train", "val"):
-            name, folder = f"mini_streets_{domain}_{use}", root / f"{domain}_{use}"
-            labelled = domain == "day" or use == "val"
-            DatasetCatalog.register(name, partial(_load_mini_streets, folder, labelled))
-            if labelled:
-                metadata = panoptic_metadata(Layout.in_folder(folder), CITYSCAPES)
-                MetadataCatalog.get(name).set(**metadata)
+            mini = MiniStreets(f"{domain}_{use}")
+            metadata = panoptic_metadata(CITYSCAPES) if mini.labelled else {}
+            register_lazily(f"mini_streets_{mini.split}", mini, metadata)
+    for split in map(DownloadedSplit, SPLITS):
+        register_lazily(
+            PREFIX + split.name, split, split.class_metadata() if split.labelled else {}
+        )
 
 
-_register_mini_streets(datasets_root() / "mini_streets")
+_register()

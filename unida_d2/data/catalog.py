@@ -1,8 +1,6 @@
 """Turns what the user calls a dataset (a catalog name, a folder, a JSON file) into records."""
 
-import os
 import pickle
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,44 +8,68 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import UserError, blame
-from . import coco_panoptic
 from .classes import Classes
-from .coco_panoptic import Layout, Record
-from .images import list_pictures
+from .coco_json import Record, without_collector
+from .coco_layout import Layout
+from .datasets import CocoSet, Dataset
+from .locate import dataset_at, pictures_at
+
+BUILT_IN: dict[str, Dataset] = {}
+_PATHS: set[str] = set()  # the catalog's names that `register_dataset` entered
+_SEPARATED: dict[str, tuple[bytes, dict[str, Any]]] = {}
 
 
-def datasets_root() -> Path:
-    return Path(os.getenv("DETECTRON2_DATASETS", "datasets")).expanduser()
+def register_lazily(name: str, dataset: Dataset, known_metadata: dict[str, Any]) -> None:
+    """The paths in its metadata are set when it is first listed."""
+    BUILT_IN[name] = dataset
+    DatasetCatalog.register(name, partial(_load_built_in, name))
+    MetadataCatalog.get(name).set(**known_metadata)
 
 
-def panoptic_metadata(layout: Layout, classes: Classes) -> dict[str, Any]:
-    return {
-        "panoptic_json": str(layout.json_file),
-        "panoptic_root": str(layout.labels),
-        "image_root": str(layout.images),
-        "evaluator_type": "coco_panoptic_seg",
-        "ignore_label": 255,
-        "label_divisor": 1000,
-        **classes.to_metadata(),
-    }
+def _load_built_in(name: str) -> list[Record]:
+    records, metadata = BUILT_IN[name].load()
+    vars(MetadataCatalog.get(name)).update(metadata)
+    return records
 
 
 def register_dataset(name: str) -> None:
     """Enter the labelled folder or JSON file at path `name` in Detectron2's catalogs, as `name`."""
     if name in DatasetCatalog:
         return
-    path = _locate(name)
-    layout = Layout.in_folder(path) if path.is_dir() else Layout.beside(path)
-    if not layout.json_file.is_file():
+    dataset = dataset_at(name)
+    if not dataset.labelled:
         raise UserError(f"{name}: no labels; expected images/, panoptic/ and panoptic.json in it")
-    records, classes = coco_panoptic.load(layout)
-    DatasetCatalog.register(name, partial(pickle.loads, pickle.dumps(records)))  # a fast deep copy
-    MetadataCatalog.get(name).set(**panoptic_metadata(layout, classes))
+    records, metadata = dataset.load()
+    DatasetCatalog.register(name, partial(_copy, pickle.dumps(records)))
+    MetadataCatalog.get(name).set(**metadata)
+    _PATHS.add(name)
+
+
+def _copy(pickled: bytes) -> list[Record]:
+    with without_collector():
+        records: list[Record] = pickle.loads(pickled)  # a fast deep copy of what we made
+    return records
+
+
+def separated_set(name: str) -> CocoSet | None:
+    """For one of Detectron2's `*_separated` datasets, the panoptic files that it was made from."""
+    metadata = MetadataCatalog.get(name)
+    paths = [metadata.get(key) for key in ("panoptic_json", "image_root", "panoptic_root")]
+    if metadata.get("sem_seg_root") and all(paths):
+        return CocoSet(Layout(*map(Path, paths)))
+    return None
+
+
+def _separated(name: str) -> tuple[bytes, dict[str, Any]] | None:
+    if name not in _SEPARATED and (dataset := separated_set(name)):
+        records, metadata = dataset.load()
+        _SEPARATED[name] = pickle.dumps(records), metadata
+    return _SEPARATED.get(name)
 
 
 def labelled_records(name: str) -> list[Record]:
     register_dataset(name)
-    records = _catalog_records(name)
+    records = _copy(loaded[0]) if (loaded := _separated(name)) else catalog_records(name)
     if "pan_seg_file_name" not in records[0]:
         raise UserError(f"{name}: this dataset has no panoptic labels")
     return records
@@ -55,48 +77,25 @@ def labelled_records(name: str) -> list[Record]:
 
 def dataset_classes(name: str) -> Classes:
     register_dataset(name)
-    classes = Classes.from_metadata(MetadataCatalog.get(name))
+    loaded = _separated(name)
+    classes = Classes.from_metadata(loaded[1] if loaded else vars(MetadataCatalog.get(name)))
     if not classes:
-        raise UserError(f"{name}: this dataset has no panoptic classes in its metadata")
-    return classes
-
-
-def source_classes(names: Sequence[str]) -> Classes:
-    """The classes of `DATASETS.TRAIN`."""
-    if not names:
-        raise UserError("DATASETS.TRAIN is empty: name a labelled dataset")
-    classes = dataset_classes(names[0])
-    for name in names[1:]:
-        if not dataset_classes(name).same_as(classes):
-            raise UserError(f"DATASETS.TRAIN: {name} has other classes than {names[0]}")
+        raise UserError(f"{name}: this dataset has no panoptic labels, or no classes for them")
     return classes
 
 
 def picture_files(name: str) -> list[str]:
     """The pictures of any dataset, in an order that does not depend on its labels."""
-    if name not in DatasetCatalog and (path := _locate(name)).is_dir():
-        return [str(file) for file in list_pictures(picture_folder(path))]
-    register_dataset(name)
-    return sorted(record["file_name"] for record in _catalog_records(name))
+    if name not in DatasetCatalog or name in _PATHS:
+        return pictures_at(name)
+    if dataset := BUILT_IN.get(name) or separated_set(name):
+        return sorted(dataset.pictures())
+    return sorted(record["file_name"] for record in catalog_records(name))
 
 
-def picture_folder(folder: Path) -> Path:
-    """`folder`, or its images/ if it is a labelled set, whose id maps are not pictures."""
-    layout = Layout.in_folder(folder)
-    labelled = layout.labels.is_dir() or layout.json_file.is_file()
-    return layout.images if labelled and layout.images.is_dir() else folder
-
-
-def _catalog_records(name: str) -> list[Record]:
+def catalog_records(name: str) -> list[Record]:
     with blame(name, OSError, AssertionError):  # how Detectron2's own readers miss their files
         records: list[Record] = DatasetCatalog.get(name)
     if not records:
         raise UserError(f"{name}: this dataset is empty")
     return records
-
-
-def _locate(name: str) -> Path:
-    for path in (Path(name).expanduser(), datasets_root() / name):
-        if name and path.exists():
-            return path
-    raise UserError(f"{name}: no such folder, file or registered dataset")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import colorsys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from detectron2.data import Metadata
+from PIL import ImageColor
+
+from .folders import fold
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Category:
     @property
     def key(self) -> str:
         """What classes of different datasets are matched by."""
-        return " ".join(self.name.replace("_", " ").casefold().split())
+        return " ".join(fold(self.name).replace("_", " ").split())
 
 
 class Classes(tuple[Category, ...]):
@@ -30,9 +33,9 @@ class Classes(tuple[Category, ...]):
     def from_coco(cls, categories: Iterable[Mapping[str, Any]]) -> Classes:
         return cls(
             Category(
-                id=int(row["id"]),
-                name=str(row.get("name", row["id"])),
-                isthing=bool(int(row["isthing"])),
+                id=whole_number(row["id"]),
+                name=str(row.get("name") or row["id"]),
+                isthing=flag(row["isthing"]),
                 color=_color(row.get("color"), index),
             )
             for index, row in enumerate(categories)
@@ -42,14 +45,14 @@ class Classes(tuple[Category, ...]):
         return [{**asdict(c), "isthing": int(c.isthing), "color": list(c.color)} for c in self]
 
     @classmethod
-    def from_metadata(cls, metadata: Metadata) -> Classes:
+    def from_metadata(cls, metadata: Mapping[str, Any]) -> Classes:
         rows = {}
         for kind in ("stuff", "thing"):
             for id_, index in metadata.get(f"{kind}_dataset_id_to_contiguous_id", {}).items():
                 colors = metadata.get(f"{kind}_colors")
                 rows[index] = {
                     "id": id_,
-                    "name": metadata.get(f"{kind}_classes")[index],
+                    "name": metadata[f"{kind}_classes"][index],
                     "isthing": kind == "thing",
                     "color": colors and colors[index],
                 }
@@ -92,8 +95,27 @@ class Classes(tuple[Category, ...]):
         return [numbers.get(c.key, -1) for c in self]
 
 
+def whole_number(value: Any) -> int:
+    """7 from 7, 7.0 or "7", as JSON writers variously put it."""
+    if type(value) is int:
+        return value
+    if not float(value).is_integer():
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(float(value))
+
+
+def flag(value: Any) -> bool:
+    truth = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+    if (text := str(value).strip().lower()) not in truth:
+        raise ValueError(f"{value!r} is neither 0 nor 1")
+    return truth[text]
+
+
 def _color(given: Any, index: int) -> tuple[int, ...]:
-    if isinstance(given, list | tuple) and len(given) == 3:
-        return tuple(int(v) for v in given)
+    """Colours only serve drawing, so one that cannot be read is replaced."""
+    with suppress(ValueError, TypeError):
+        color = ImageColor.getrgb(given) if isinstance(given, str) else tuple(map(int, given))
+        if len(color) in (3, 4) and min(color) >= 0 and max(color) <= 255:
+            return color[:3]
     golden_ratio = 0.618034  # keeps any number of hues far apart
     return tuple(round(255 * v) for v in colorsys.hsv_to_rgb(index * golden_ratio % 1, 0.7, 0.9))

@@ -1,57 +1,75 @@
 """Finds and reads pictures."""
 
-import logging
 import os
+import re
 import warnings
 from pathlib import Path
 
-import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from ..errors import UserError, blame
+from ..errors import UserError, blame, say_once
+from .folders import files_below
 
-logger = logging.getLogger(__name__)
-
-SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Of all that Pillow opens, the formats that hold pictures and are decoded by Pillow itself.
+_FORMATS = "AVIF BMP DDS DIB GIF ICO JPEG JPEG2000 MPO PCX PNG PPM PSD QOI SGI SUN TGA TIFF WEBP"
+_KNOWN = {s: f for s, f in Image.registered_extensions().items() if f in _FORMATS.split()}
+_OPENERS = [name for name in Image.ID if name in _KNOWN.values()]
+SUFFIXES = set(_KNOWN)
 MAX_PIXELS = 120_000_000
+DAMAGE = (OSError, SyntaxError, ValueError, EOFError)  # how Pillow meets a broken file
+_ID_MAPS = re.compile(r"(.*/)?panoptic[^/]*(?=\.json$)", re.IGNORECASE)
+
+
+def is_picture(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES
+
+
+def pictures_below(folder: Path) -> list[str]:
+    """Relative paths. The id maps of a COCO panoptic set are not pictures."""
+    files = files_below(folder)
+    labels = tuple(f"{match[0].lower()}/" for match in map(_ID_MAPS.match, files) if match)
+    pictures: list[str] = []
+    others: list[str] = []
+    for name in files:
+        (pictures if is_picture(name) and not name.lower().startswith(labels) else others).append(
+            name
+        )
+    if others:
+        say_once(f"{folder}: {len(others)} files are not pictures, such as {others[0]}")
+    return pictures
 
 
 def list_pictures(folder: Path) -> list[Path]:
-    """The pictures in `folder` and below, sorted. Hidden files and folders are passed over."""
-    pictures: list[Path] = []
-    others: list[Path] = []
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            (pictures if path.suffix.lower() in SUFFIXES else others).append(path)
-    if not pictures:
-        raise UserError(f"{folder}: no pictures in this folder ({' '.join(sorted(SUFFIXES))})")
-    if others:
-        logger.info("%s: %d files are not pictures, such as %s", folder, len(others), min(others))
-    return sorted(pictures)
+    """The pictures in `folder` and below, sorted."""
+    if pictures := pictures_below(folder):
+        return sorted(folder / name for name in pictures)
+    raise UserError(f"{folder}: no pictures in this folder (JPEG, PNG, TIFF, WebP and the like)")
 
 
 def open_picture(path: str | Path) -> Image.Image:
     """The picture with only its header read, so that an oversized one is refused at once."""
-    with blame(path, OSError, Image.DecompressionBombError), warnings.catch_warnings():
+    too_large = UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+    with blame(path, *DAMAGE), warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        picture = Image.open(path)
+        try:
+            picture = Image.open(path, formats=_OPENERS)
+        except Image.DecompressionBombError:
+            raise too_large from None
+        except Image.UnidentifiedImageError:
+            raise UserError(f"{path}: not a picture, or a damaged one") from None
     if picture.width * picture.height > MAX_PIXELS:
         picture.close()
-        raise UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+        raise too_large
     return picture
 
 
 def read_picture(path: str | Path) -> np.ndarray:
     """(H, W, 3) 8-bit RGB, turned as its EXIF orientation says."""
-    open_picture(path).close()
-    bgr = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
-    if bgr is None:
-        raise UserError(f"{path}: cannot be decoded; the file is damaged or cut short")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+    with open_picture(path) as opened, blame(path, *DAMAGE):
+        ImageOps.exif_transpose(opened, in_place=True)
+        picture = opened
+        if picture.mode[0] in "IF":  # deep grey, which `convert` would clip at 255
+            grey = np.asarray(picture) * (255 if picture.mode == "F" else 1 / 257)
+            picture = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
+        return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))

@@ -10,8 +10,10 @@ from ..errors import UserError
 from ..structures import UNKNOWN, PanopticLabel
 from .augmentation import View, Views
 from .classes import Classes
-from .coco_panoptic import Record, read_label
+from .coco_json import Record
+from .coco_panoptic import read_label
 from .images import read_picture
+from .source import LEFT_OUT
 
 
 @dataclass
@@ -57,7 +59,7 @@ class SampleReader:
     ) -> SourceSample:
         """The crop holds a pixel of the class `wanted`, if one is given."""
         picture, label = read_pair(record)
-        view = self._view(picture, rng)
+        label, view = label.select(label.classes != LEFT_OUT), self._view(picture, rng)
         if rng is not None and wanted is not None:
             pixels = label.paint(label.classes == wanted, False).nonzero()
             y, x = pixels[rng.integers(len(pixels))].tolist()

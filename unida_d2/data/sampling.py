@@ -3,10 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
-from .coco_panoptic import Record
+from .coco_json import Record
+from .source import LEFT_OUT
+
+T = TypeVar("T")
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` items, from all over the sequence."""
+    count = min(count, len(items))
+    return [items[i * len(items) // count] for i in range(count)]
 
 
 @lru_cache(maxsize=4)
@@ -27,7 +37,7 @@ class RareClasses:
         self.images: dict[int, list[int]] = defaultdict(list)
         for index, record in enumerate(records):
             segments = record["segments_info"]
-            for number in {s["category_id"] for s in segments if not s.get("iscrowd")}:
+            for number in {s["category_id"] for s in segments if not s.get("iscrowd")} - {LEFT_OUT}:
                 self.images[number].append(index)
         self.classes = sorted(self.images)
         weights = np.array([len(self.images[number]) ** -0.5 for number in self.classes])

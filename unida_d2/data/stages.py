@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
 
 from detectron2.config import CfgNode
 
 from ..errors import UserError
 from .augmentation import Views
-from .catalog import labelled_records, picture_files, source_classes
-from .coco_panoptic import Record
+from .catalog import picture_files
+from .coco_json import Record
 from .samples import SampleReader, SourceSample, TargetSample
-
-T = TypeVar("T")
+from .sampling import spread
+from .source import source_classes, source_records
 
 
 @dataclass(frozen=True)
@@ -30,25 +29,20 @@ class Stage:
 
     def whole_sources(self, count: int) -> Iterator[SourceSample]:
         """Up to `count` whole pictures, from all over the dataset."""
-        return map(self.reader.source, _spread(self.source_records, count))
+        return map(self.reader.source, spread(self.source_records, count))
 
     def whole_targets(self, count: int) -> Iterator[TargetSample]:
-        return map(self.reader.target, _spread(self.target_files, count))
+        return map(self.reader.target, spread(self.target_files, count))
 
     def momentum(self, share: float) -> float:
         """The momentum of a moving average that spans `share` of this stage."""
         return 1 - 1 / max(share * len(self.steps), 1)
 
 
-def _spread(items: Sequence[T], count: int) -> list[T]:
-    count = min(count, len(items))
-    return [items[i * len(items) // count] for i in range(count)]
-
-
 def build_stages(cfg: CfgNode) -> list[Stage]:
     """The stages that have steps, in order."""
-    reader = SampleReader(Views(cfg), source_classes(cfg.DATASETS.TRAIN))
-    source = [record for name in cfg.DATASETS.TRAIN for record in labelled_records(name)]
+    reader = SampleReader(Views(cfg), source_classes(cfg))
+    source = source_records(cfg)
     total, targets = cfg.SOLVER.MAX_ITER, cfg.UDA.TARGETS
     if not targets:
         return [Stage(None, range(total), source, [], reader)]

@@ -1,5 +1,6 @@
 """Generated street scenes for the demo: by day, and in a hazy dusk."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from ..structures import PanopticLabel
 from .classes import Category, Classes
-from .coco_panoptic import Writer
+from .coco_panoptic import writing
 
 HEIGHT, WIDTH = 96, 192
 SKY, BUILDING, TREE, GRASS, ROAD, CAR, PERSON, SIGN = range(8)
@@ -123,13 +124,11 @@ def scene(rng: np.random.Generator, dusk: bool = False) -> tuple[np.ndarray, Pan
 
 def write(folder: Path, count: int, seed: int, dusk: bool = False, labelled: bool = True) -> None:
     """A COCO panoptic set, or a plain folder of pictures."""
-    rng, writer = np.random.default_rng(seed), Writer(folder, CLASSES)
-    pictures = writer.layout.images if labelled else folder
+    rng, pictures = np.random.default_rng(seed), folder / "images" if labelled else folder
     pictures.mkdir(parents=True, exist_ok=True)
-    for name in (f"{number:04d}" for number in range(count)):
-        picture, label = scene(rng, dusk)
-        Image.fromarray(picture).save(pictures / f"{name}.png", compress_level=1)
-        if labelled:
-            writer.add(name, f"{name}.png", label)
-    if labelled:
-        writer.close()
+    with writing(folder, CLASSES) if labelled else nullcontext() as writer:
+        for name in (f"{number:04d}" for number in range(count)):
+            picture, label = scene(rng, dusk)
+            Image.fromarray(picture).save(pictures / f"{name}.png", compress_level=1)
+            if writer:
+                writer.add(name, f"{name}.png", label)

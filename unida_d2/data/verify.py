@@ -1,34 +1,49 @@
-"""Reads every file of a run once, so that a bad one stops it before the first step."""
+"""Makes sure that a bad file stops a run before its first step.
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+A dataset is read in full once. While none of its files changes, later runs only look at their
+sizes and dates.
+"""
 
-from tqdm import tqdm
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from ..errors import UserError
+from ..files import cache_root, digest, stamp, write_text
 from .catalog import labelled_records, picture_files
+from .coco_json import Record
 from .images import read_picture
+from .parallel import in_parallel
 from .samples import read_pair
-
-T = TypeVar("T")
 
 
 def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
     # List everything first: a misspelt name should not wait for the other datasets' files.
-    records = {name: labelled_records(name) for name in labelled}
-    files = {name: picture_files(name) for name in unlabelled}
-    for name in records:
-        _read_all(name, read_pair, records[name])
-    for name in files:
-        _read_all(name, read_picture, files[name])
+    sets = [(name, [{"file_name": file} for file in picture_files(name)]) for name in unlabelled]
+    sets = [(name, labelled_records(name)) for name in dict.fromkeys(labelled)] + sets
+    for name, records in sets:
+        seal = cache_root() / "checked" / digest(_stamps(records))
+        with suppress(OSError):
+            if seal.exists():
+                continue
+        try:
+            for _ in in_parallel(_read, records, f"checking {name}"):
+                pass
+        except UserError as problem:
+            raise UserError(f"{problem} (`unida-d2 check` lists every problem)") from problem
+        with suppress(UserError, OSError):  # without a cache, the next run reads them again
+            write_text(seal, name)
 
 
-def _read_all(name: str, read: Callable[[T], object], items: Sequence[T]) -> None:
-    def check(item: T) -> None:
-        read(item)  # the result is dropped here, so that finished pictures do not pile up
+def _stamps(records: list[Record]) -> Iterator[str]:
+    for record in records:
+        yield stamp(record["file_name"])
+        if "pan_seg_file_name" in record:
+            yield stamp(record["pan_seg_file_name"])
+            yield str([segment["id"] for segment in record["segments_info"]])
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        checks = pool.map(check, items)
-        for _ in tqdm(checks, f"checking {name}", len(items), leave=False, delay=1, disable=None):
-            pass
+
+def _read(record: Record) -> None:
+    if "pan_seg_file_name" in record:
+        read_pair(record)
+    else:
+        read_picture(record["file_name"])

@@ -17,7 +17,6 @@ from ..data.catalog import labelled_records
 from ..data.images import read_picture
 from ..evaluation.evaluator import PanopticEvaluator, format_score
 from ..modeling import Network
-from ..modeling.postprocess import detectron2_outputs
 from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -33,12 +32,14 @@ def score(cfg: CfgNode, network: Network, name: str) -> Results:
     with inference_context(network):
         for dataset in cfg.DATASETS.TEST:
             records = labelled_records(dataset)
-            evaluator = PanopticEvaluator(dataset, classes=network.classes)
+            evaluator = PanopticEvaluator(
+                dataset, classes=network.classes, protocol=cfg.UDA.PROTOCOL
+            )
             for i in tqdm(
                 InferenceSampler(len(records)), f"scoring {dataset}", leave=False, disable=quiet
             ):
                 label = predictor.label(read_picture(records[i]["file_name"]))
-                evaluator.process([records[i]], [detectron2_outputs(label, network.classes, ())])
+                evaluator.add(records[i], label)
             if scores := evaluator.evaluate():
                 results[dataset] = {**scores, "scored": {"model": name}}
     if results:

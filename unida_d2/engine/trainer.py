@@ -9,8 +9,8 @@ from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBa
 from detectron2.engine.defaults import create_ddp_model
 from detectron2.utils import comm
 
-from ..data.catalog import source_classes
 from ..data.loader import TrainLoader
+from ..data.source import source_classes
 from ..data.stages import build_stages, stage_at
 from ..errors import UserError
 from ..evaluation.evaluator import PanopticEvaluator
@@ -61,7 +61,9 @@ class Trainer(DefaultTrainer):
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> PanopticEvaluator:
         """For Detectron2's `Trainer.test(cfg, model)`."""
-        return PanopticEvaluator(dataset_name, classes=source_classes(cfg.DATASETS.TRAIN))
+        return PanopticEvaluator(
+            dataset_name, classes=source_classes(cfg), protocol=cfg.UDA.PROTOCOL
+        )
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from `OUTPUT_DIR`'s last checkpoint if `resume`, else load `MODEL.WEIGHTS`."""

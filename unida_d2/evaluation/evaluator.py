@@ -4,7 +4,6 @@ import logging
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,45 +13,44 @@ from tabulate import tabulate
 
 from ..data.catalog import dataset_classes, labelled_records
 from ..data.classes import Classes
+from ..data.coco_json import Record
 from ..data.coco_panoptic import read_label
+from ..data.protocols import find_protocol
 from ..errors import UserError
 from ..structures import PanopticLabel, look_up
+from .matching import scored_classes, scored_numbers
 from .quality import Scores, Tally
 
 logger = logging.getLogger(__name__)
-
-
-def shared_classes(dataset_name: str, model_classes: Classes) -> Classes:
-    """The classes on which a model can be scored: those of the dataset that it has, by name."""
-    known = {c.key for c in model_classes}
-    shared = Classes(c for c in dataset_classes(dataset_name) if c.key in known)
-    if not shared:
-        raise UserError(f"{dataset_name}: none of its classes has the name of one of the model's")
-    return shared
 
 
 class PanopticEvaluator(COCOPanopticEvaluator):
     """PQ, SQ and RQ overall, for things and stuff, and per class; TP, FP and FN; and mIoU.
 
     `classes` are the model's, if they are not the dataset's. Classes on one side only are not
-    scored, but their pixels still count against a segment that spills onto them.
+    scored, but their pixels still count against a segment that spills onto them, unless the
+    `protocol` (see `UDA.PROTOCOL`) makes them void.
     """
 
-    def __init__(self, dataset_name: str, *, classes: Classes | None = None) -> None:
+    def __init__(
+        self, dataset_name: str, *, classes: Classes | None = None, protocol: str = ""
+    ) -> None:
         true_classes = dataset_classes(dataset_name)
         super().__init__(dataset_name)
-        self._name, self._isthing = dataset_name, torch.tensor(true_classes.isthing)
+        self._name, self._protocol = dataset_name, find_protocol(protocol)
         self._records = {record["image_id"]: record for record in labelled_records(dataset_name)}
         classes = classes or true_classes
-        self._scored = shared_classes(dataset_name, classes)
+        self._scored = scored_classes(dataset_name, classes, protocol)
+        self._isthing = torch.tensor([*(c.isthing for c in self._scored), True])
         self._from_truth, self._from_model = (
-            torch.tensor(table.numbers_in(self._scored)) % (len(self._scored) + 1)  # -1 -> the last
+            torch.tensor(scored_numbers(dataset_name, table, self._scored))
             for table in (true_classes, classes)
         )
+        said = f"{dataset_name} is scored on {len(self._scored)} classes: "
+        said += ", ".join(self._scored.names)
         if left_out := [c.name for c in true_classes if c not in self._scored]:
-            logger.info(
-                "%s: the model lacks, and is not scored on: %s", dataset_name, ", ".join(left_out)
-            )
+            said += f"; not on {', '.join(left_out)}"
+        logger.log(logging.INFO if left_out or protocol else logging.DEBUG, "%s", said)
         self.reset()
 
     def reset(self) -> None:
@@ -60,18 +58,28 @@ class PanopticEvaluator(COCOPanopticEvaluator):
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for given, output in zip(inputs, outputs, strict=True):
-            record = self._records[given["image_id"]]
-            truth = read_label(record).merge_stuff(self._isthing)
-            predicted = _as_label(*output["panoptic_seg"])
-            if predicted.size != truth.size:
-                raise UserError(
-                    f"{record['pan_seg_file_name']}: its size is {truth.size}, "
-                    f"but the prediction's is {predicted.size}"
-                )
-            self._tally.add(
-                replace(truth, classes=self._from_truth[truth.classes]),
-                replace(predicted, classes=self._from_model[predicted.classes]),
+            self.add(self._records[given["image_id"]], _as_label(*output["panoptic_seg"]))
+
+    def add(self, record: Record, predicted: PanopticLabel) -> None:
+        """Score a label in the model's classes against one of the dataset's records."""
+        truth = read_label(record)
+        if predicted.size != truth.size:
+            raise UserError(
+                f"{record['pan_seg_file_name']}: its size is {truth.size}, "
+                f"but the prediction's is {predicted.size}"
             )
+        truth, predicted = (
+            PanopticLabel.of(label.ids, numbers[label.classes], crowd=label.crowd)
+            .resized(self._protocol.size or label.size)
+            .merge_stuff(self._isthing)
+            for label, numbers in (
+                (truth, self._from_truth),
+                (predicted.to("cpu"), self._from_model),
+            )
+        )
+        if self._protocol.void_others:
+            truth = truth.select(truth.classes < len(self._scored))
+        self._tally.add(truth, predicted)
 
     def evaluate(self) -> dict[str, Scores] | None:
         parts = comm.gather(self._tally.sums)

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from ..structures import PanopticLabel
-from .tables import mask_means, resample
+from ..structures import PanopticLabel, resample
+from .tables import mask_means
 
 Examples = tuple[Tensor, Tensor]  # (N, D) vectors and their (N,) classes
 DISTANCES = ("mahalanobis", "l1")

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..structures import UNKNOWN, PanopticLabel, look_up
+from ..structures import UNKNOWN, PanopticLabel, look_up, resample
 from .centroids import Centroids
 from .slic import slic
-from .tables import mask_means, overlaps, resample
+from .tables import mask_means, overlaps
 
 FILL_SHARE = 0.8  # of a superpixel's votes, for a stuff class to take it without a mask there
 

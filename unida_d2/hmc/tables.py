@@ -6,7 +6,7 @@ Shapes: H x W pixels, h x w feature cells, K masks, D channels.
 import torch
 from torch import Tensor
 
-from ..structures import PanopticLabel, Size
+from ..structures import PanopticLabel, resample
 
 
 def overlaps(label: PanopticLabel, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -20,15 +20,6 @@ def overlaps(label: PanopticLabel, regions: Tensor) -> tuple[Tensor, Tensor, Ten
     rows = pairs % ids - 1
     known = rows >= 0
     return rows[known], pairs[known] // ids, counts[known]
-
-
-def resample(grid: Tensor, size: Size) -> Tensor:
-    """A 2-D map at another size: each new entry takes the old one under its centre."""
-    rows, columns = (
-        (2 * torch.arange(new, device=grid.device) + 1) * old // (2 * new)
-        for old, new in zip(grid.shape, size, strict=True)
-    )
-    return grid.index_select(1, columns).index_select(0, rows)
 
 
 def mask_means(label: PanopticLabel, maps: Tensor) -> Tensor:

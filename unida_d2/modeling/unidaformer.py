@@ -10,8 +10,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone, build_backbone
 from torch import Tensor
 
-from ..data.catalog import source_classes
 from ..data.classes import Classes
+from ..data.source import source_classes
 from ..errors import UserError, check_choice
 from ..structures import NetworkOutput, PanopticLabel, Size
 from .backbone import STRIDES, pyramid, pyramid_names
@@ -44,7 +44,7 @@ class UniDAformer(Network):
         check_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ("RGB", "BGR"))
         if keys.WIDTH % math.lcm(4, keys.NUM_HEADS):
             raise UserError("MODEL.UNIDAFORMER.WIDTH must be a multiple of 4 and of NUM_HEADS")
-        self.classes = classes or source_classes(cfg.DATASETS.TRAIN)
+        self.classes = classes or source_classes(cfg)
         self.bgr, self.precision = cfg.INPUT.FORMAT == "BGR", cfg.UDA.PRECISION
 
         self.backbone = build_backbone(cfg)

@@ -1,0 +1,51 @@
+import pytest
+from PIL import Image
+
+from tests.downloads import write_cityscapes
+from tests.helpers import edit_json, street, write_dataset, write_pictures
+from unida_d2.cli.main import main
+
+
+def check(tmp_path, *names):
+    return main(["check", *map(str, names), "--output", str(tmp_path / "sheets")])
+
+
+def test_counts_shares_and_a_sheet_per_split(tmp_path, capsys):
+    write_dataset(tmp_path / "data/day", [street()] * 2)
+    write_pictures(tmp_path / "data/night")
+    assert check(tmp_path, tmp_path / "data") == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert f"car 7 thing 2 2 {100 * street().areas()[2] / 64 / 96:.2f}%" in lines
+    assert any("night: 3 unlabelled pictures" in line for line in lines)
+    assert [Image.open(f).format for f in (tmp_path / "sheets").iterdir()] == ["JPEG"] * 2
+
+
+@pytest.mark.parametrize("name", ["uda_idd_val", "VIPER", "NTHU_Datasets", "mini_streets"])
+def test_catalog_names_and_downloads(name, downloads, tmp_path, capsys):
+    assert check(tmp_path, name) == 0
+    assert " labelled pictures" in capsys.readouterr().out
+
+
+def test_every_problem_is_listed_with_its_file(tmp_path, capsys):
+    own = tmp_path / "own"
+    write_dataset(own, [street()] * 6)
+    (own / "images/0.png").unlink()
+    (own / "images/1.png").write_text("x")
+    Image.new("RGB", (9, 9)).save(own / "images/2.png")
+    edit_json(own, lambda c: c["annotations"][3]["segments_info"][0].update(id=7))
+    edit_json(own, lambda c: c["annotations"][4]["segments_info"][0].pop("category_id"))
+    first, second = sorted(write_cityscapes(tmp_path / "cs", ["val"]).rglob("*instanceIds.png"))
+    first.unlink()
+    second.write_text("x")
+    assert check(tmp_path, own, f"{tmp_path}/cs@val", "nowhere") == 1
+    out, err = capsys.readouterr()
+    assert "own: 1 labelled" in out and "8 problems" in err
+    for name in (*(f"{n}.png" for n in range(5)), first.name, second.name, "nowhere"):
+        assert name in err
+
+
+def test_id_maps_without_their_json_are_a_problem(tmp_path, capsys):
+    write_dataset(tmp_path / "own", [street()])
+    (tmp_path / "own/panoptic.json").unlink()
+    assert check(tmp_path, tmp_path / "own") == 1
+    assert "panoptic.json: missing" in capsys.readouterr().err

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.downloads import truth
+from tests.helpers import tiny_config, write_dataset
+from unida_d2.data.catalog import labelled_records
+from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.protocols import PROTOCOLS
+from unida_d2.data.stages import build_stages
+from unida_d2.errors import UserError
+from unida_d2.evaluation.evaluator import PanopticEvaluator
+from unida_d2.structures import PanopticLabel
+
+CAR, TRUCK = map(CITYSCAPES.names.index, ("car", "truck"))
+
+
+def scores(name, predicted, protocol=""):
+    evaluator = PanopticEvaluator(name, classes=CITYSCAPES, protocol=protocol)
+    evaluator.add(labelled_records(name)[0], predicted)
+    results = evaluator.evaluate()
+    return results["panoptic_seg"] | results["sem_seg"]
+
+
+def test_the_class_sets():
+    sizes = {name: (len(p.classes), sum(p.classes.isthing)) for name, p in PROTOCOLS.items()}
+    assert list(sizes.values()) == [(16, 6), (13, 5), (19, 8), (18, 8), (13, 6)]
+    pq13, etm13 = (set(PROTOCOLS[name].classes.names) for name in ("pq13", "etm13"))
+    assert (pq13 - etm13, etm13 - pq13) == ({"fence"}, {"rider"})
+
+
+@pytest.mark.parametrize(("protocol", "iou"), [("pq16", 60), ("etm13", 100)])
+def test_a_car_that_spills_onto_a_left_out_truck(protocol, iou, tmp_path, caplog):
+    ids = (torch.arange(10) >= 6).long().expand(10, 10) + 1
+    name = write_dataset(tmp_path, [PanopticLabel.of(ids, [CAR, TRUCK])], CITYSCAPES.to_coco())
+    with caplog.at_level("INFO"):
+        got = scores(name, PanopticLabel.of(torch.ones(10, 10), [CAR]), protocol)
+    assert (got["PQ"], got["mIoU"]) == pytest.approx((iou, iou))
+    assert "scored on 1" in caplog.text and "not on" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["uda_idd_lite_val", "uda_gta5", "uda_cross_city_rome_test"])
+def test_a_perfect_panoptic_model_is_perfect_on_coarser_truth(name, downloads):
+    got = scores(name, replace(truth(), crowd=torch.zeros(6, dtype=torch.bool)))
+    assert (got["PQ"], got["mIoU"]) == (100, 100)
+
+
+def test_a_model_learns_the_protocols_classes(downloads):
+    cfg = tiny_config({"DATASETS.TRAIN": "uda_cityscapes_train", "UDA.PROTOCOL": "pq16"})
+    (stage,) = build_stages(cfg)
+    label, classes = next(stage.whole_sources(1)).label, stage.reader.classes
+    assert len(classes) == 16
+    assert [classes[n].name for n in label.classes] == ["road", "sky", "person", "car", "car"]
+    with pytest.raises(UserError, match="uda_synthia lacks terrain, truck, train"):
+        build_stages(tiny_config({"DATASETS.TRAIN": "uda_synthia", "UDA.PROTOCOL": "cityscapes19"}))

@@ -1,0 +1,29 @@
+"""Work on many files in threads. Decoding and encoding release Python's lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from ..errors import Report, refuse, reporting
+
+T = TypeVar("T")
+R = TypeVar("R")
+MAX_THREADS = 16
+
+
+def in_parallel(
+    work: Callable[[T], R], items: Sequence[T], title: str, report: Report = refuse
+) -> Iterator[tuple[T, R]]:
+    """Each item with its result, in order. Only a few results are held at a time."""
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    running: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for done, item in enumerate(tqdm(items, title, leave=False, delay=1, disable=None)):
+            ahead = items[done + len(running) : done + 2 * threads]
+            running.extend(pool.submit(work, later) for later in ahead)
+            with reporting(report):
+                yield item, running.popleft().result()
