@@ -9,7 +9,8 @@ from PIL import Image
 
 from unida_d2.config_file import load_config
 from unida_d2.data.classes import Classes
-from unida_d2.modeling.network import build_network
+from unida_d2.engine.trainer import Trainer
+from unida_d2.modeling import build_network
 from unida_d2.structures import PanopticLabel
 
 CATEGORIES = [
@@ -45,6 +46,37 @@ TINY = {
     "UDA.SELF_TRAINING.THRESHOLD": 0.1,
     "UDA.HMC.FEATURES": "teacher",
     "UDA.HMC.START_IMAGES": 3,
+    "UDA.ADVERSARIAL.WIDTH": 4,
+}
+
+
+TINY_FPN = {
+    "MODEL.WEIGHTS": "",
+    "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+    "MODEL.BACKBONE.FREEZE_AT": 0,
+    "MODEL.RESNETS.DEPTH": 50,
+    "MODEL.RESNETS.NORM": "BN",
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 8,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 8,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 2,
+    "MODEL.FPN.OUT_CHANNELS": 16,
+    "MODEL.RPN.POST_NMS_TOPK_TRAIN": 30,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": 20,
+    "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 16,
+    "MODEL.ROI_BOX_HEAD.FC_DIM": 16,
+    "MODEL.ROI_MASK_HEAD.NUM_CONV": 0,
+    "MODEL.ROI_MASK_HEAD.CONV_DIM": 8,
+    "MODEL.SEM_SEG_HEAD.CONVS_DIM": 32,
+    "MODEL.PANOPTIC_FPN.COMBINE.INSTANCES_CONFIDENCE_THRESH": 0.2,
+    "SOLVER.BASE_LR": 0.002,
+}
+STOCK_FPN = "COCO-PanopticSegmentation/panoptic_fpn_R_50_1x.yaml"
+DEEPLAB = {"MODEL.META_ARCHITECTURE": "DeepLabV2"}
+NETWORKS = {
+    "mask_decoder": {},
+    "detr": {"MODEL.UNIDAFORMER.HEAD": "detr"},
+    "deeplab": DEEPLAB,
+    "panoptic_fpn": {"MODEL.META_ARCHITECTURE": "PanopticFPN", **TINY_FPN},
 }
 
 
@@ -54,7 +86,20 @@ def words(settings=None):
 
 
 def tiny_config(settings=None):
-    return load_config("small.yaml", words(settings))
+    stock = (settings or {}).get("MODEL.META_ARCHITECTURE") == "PanopticFPN"
+    return load_config(STOCK_FPN if stock else "small.yaml", words(settings))
+
+
+def trainer_for(settings, folder, resume=False):
+    trainer = Trainer(tiny_config({"SEED": 0, **settings, "OUTPUT_DIR": folder}))
+    trainer.resume_or_load(resume)
+    return trainer
+
+
+def final_state(settings, folder, resume=False):
+    trainer = trainer_for(settings, folder, resume)
+    trainer.train()
+    return trainer.learner.state_dict()
 
 
 def tiny_network(head="mask_decoder", settings=None, classes=CLASSES):

@@ -13,7 +13,7 @@ _HOMES = {
     "load_config": "config_file",
     "register_dataset": "data.catalog",
     "PanopticEvaluator": "evaluation.evaluator",
-    "HMCHook": "engine.hooks",
+    "HMCHook": "engine.plug_in",
     "Predictor": "engine.predictor",
     "Trainer": "engine.trainer",
 }

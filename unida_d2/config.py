@@ -9,19 +9,23 @@ from . import modeling  # noqa: F401  (fills Detectron2's registries)
 from .data import builtin  # noqa: F401  (fills its catalogs)
 from .errors import UserError, check_choice
 
+OWN_KEYS = ("MODEL.UNIDAFORMER.", "MODEL.DEEPLABV2.", "UDA.")
+
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def add_unida_config(cfg: CfgNode) -> None:
-    """Add `MODEL.UNIDAFORMER` and `UDA` to `cfg`, and use the CPU where there is no GPU."""
+    """Add `OWN_KEYS` to `cfg`, and use the CPU where there is no GPU."""
     if torch.__version__ < "2.4":  # a TorchVersion, which compares as a version
         raise UserError(f"unida_d2 needs torch 2.4 or later, not {torch.__version__}")
     if cfg.MODEL.DEVICE == "cuda":
         cfg.MODEL.DEVICE = default_device()
     cfg.MODEL.UNIDAFORMER = _network_keys()
+    cfg.MODEL.DEEPLABV2 = _deeplab_keys()
     cfg.UDA = _adaptation_keys()
+    _add_continual_keys(cfg.UDA)
 
 
 _POSITIVE = (
@@ -29,13 +33,14 @@ _POSITIVE = (
     "MODEL.UNIDAFORMER.NUM_QUERIES MODEL.UNIDAFORMER.WIDTH MODEL.UNIDAFORMER.NUM_HEADS "
     "MODEL.UNIDAFORMER.DECODER_LAYERS MODEL.UNIDAFORMER.LOSS.NUM_POINTS UDA.SOLVER.CLIP_NORM "
     "UDA.HMC.START_IMAGES UDA.HMC.SUPERPIXEL_SIZE UDA.HMC.COMPACTNESS UDA.HMC.FROZEN.WIDTH "
-    "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR"
+    "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR UDA.MEMORY.ROUTER_IMAGES UDA.ADVERSARIAL.WIDTH "
+    "UDA.DISTILLATION.TEMPERATURE"
 )
 _SHARES = (
     "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
     "MODEL.UNIDAFORMER.MASK_THRESHOLD MODEL.UNIDAFORMER.DROPOUT "
     "UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
-    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE"
+    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE UDA.MEMORY.SHARE UDA.SOLVER.DECAY_SHARE"
 )
 
 
@@ -48,6 +53,12 @@ def check_values(cfg: CfgNode) -> None:
         if not 0 <= attrgetter(key)(cfg) <= 1:
             raise UserError(f"{key} must be between 0 and 1")
     check_choice("UDA.PRECISION", cfg.UDA.PRECISION, ("auto", "float32", "bfloat16"))
+    check_choice("UDA.SOLVER.OPTIMIZER", cfg.UDA.SOLVER.OPTIMIZER, ("auto", "adamw", "sgd"))
+    check_choice("UDA.MEMORY.KIND", cfg.UDA.MEMORY.KIND, ("auto", "isolated", "etm", "none"))
+    if min(cfg.UDA.IMS_PER_PASS, cfg.UDA.KEEP_CHECKPOINTS) < 0:
+        raise UserError("UDA.IMS_PER_PASS and UDA.KEEP_CHECKPOINTS must not be below 0")
+    if len(cfg.UDA.TEST_DOMAINS) not in (0, len(cfg.DATASETS.TEST)):
+        raise UserError("UDA.TEST_DOMAINS needs one name for each of DATASETS.TEST, or none")
 
 
 def _network_keys() -> CfgNode:
@@ -94,11 +105,55 @@ def _network_keys() -> CfgNode:
     return net
 
 
+def _deeplab_keys() -> CfgNode:
+    """Its backbone is UDA.TIMM.NAME."""
+    net = CfgNode()
+    # Pixels per cell of the last two stages: 8 as published, or 16, which is a third of the work.
+    net.OUTPUT_STRIDE = 8
+    # The factor of the auxiliary head's loss.
+    net.AUXILIARY = 0.1
+    # Do not train BatchNorm's scale and shift. Its statistics still follow the data.
+    net.FIXED_NORM_SCALE = True
+    return net
+
+
+def _add_continual_keys(uda: CfgNode) -> None:
+    # For each of DATASETS.TEST: "source", or its target's name. Each set is then also scored
+    # with that domain's memory, and not only with the one that the model chooses.
+    uda.TEST_DOMAINS = ()
+
+    memory = uda.MEMORY = CfgNode()
+    # "isolated": shared weights stay fixed, and each target trains a memory with adapters, so
+    # nothing is forgotten. "etm": each target has a memory, and shared weights train on.
+    # "none": only shared weights train. "auto": "isolated" where a model has several targets.
+    memory.KIND = "auto"
+    # The memory's head, in TARGET_MEMORY_REGISTRY, and its 1x1 and pooled branches.
+    memory.HEAD = "TargetMemory"
+    memory.LOCAL = True
+    memory.POOLED = True
+    # An isolated memory's largest size, as a share of the model. It sets the adapters' rank.
+    memory.SHARE = 0.05
+    # How many of a domain's pictures the model learns to recognise it from.
+    memory.ROUTER_IMAGES = 200
+
+    # The methods "dha" and "gan". WEIGHTS are the segmenter's factors, the main head's first.
+    uda.ADVERSARIAL = CfgNode()
+    uda.ADVERSARIAL.WEIGHTS = (0.001, 0.0002)
+    # The discriminators' first channels, and Adam's rate for them.
+    uda.ADVERSARIAL.WIDTH = 64
+    uda.ADVERSARIAL.LR = 0.0001
+
+    uda.DISTILLATION = CfgNode()
+    uda.DISTILLATION.WEIGHTS = (0.2, 0.02)
+    uda.DISTILLATION.TEMPERATURE = 2.0
+
+
 def _adaptation_keys() -> CfgNode:
     uda = CfgNode()
     # Unlabelled datasets, adapted to one after another. Empty: train on the source only.
     uda.TARGETS = ()
-    # The methods to combine on each target. Empty: the targets' steps use source images only.
+    # The methods to combine on each target: "self_training", "dha", "gan", "distillation".
+    # Empty: the targets' steps use source images only.
     uda.METHODS = ("self_training",)
     # Source-only steps at the start; the targets share the rest of SOLVER.MAX_ITER.
     # -1: SOURCE_SHARE of SOLVER.MAX_ITER.
@@ -111,6 +166,14 @@ def _adaptation_keys() -> CfgNode:
     uda.RARE_CLASS_SHARE = 0.5
     # "float32", "bfloat16", or "auto": bfloat16 where the device computes it natively.
     uda.PRECISION = "auto"
+    # The most images that one device runs at once; gradients are accumulated. 0: its whole share.
+    uda.IMS_PER_PASS = 0
+    # Run source and target images apart, so that a training BatchNorm sees one domain at a time.
+    uda.SEPARATE_PASSES = False
+    # A height and width that every picture is stretched to, in place of INPUT's sizes.
+    uda.FIXED_SIZE = ()
+    # How many periodic checkpoints to keep; 0: all. Those at the end of a stage always stay.
+    uda.KEEP_CHECKPOINTS = 3
 
     # Read when MODEL.BACKBONE.NAME is "build_unida_timm_backbone".
     uda.TIMM = CfgNode()
@@ -120,14 +183,22 @@ def _adaptation_keys() -> CfgNode:
     # Fix its BatchNorm layers altogether, as DETR does.
     uda.TIMM.FROZEN_NORM = False
 
-    # AdamW at SOLVER.BASE_LR. Each stage warms up and decays on its own.
+    # Each stage warms up and decays on its own.
     uda.SOLVER = CfgNode()
+    # "adamw", "sgd", or "auto": SGD for PanopticFPN, whose stock rates assume it, and else AdamW.
+    uda.SOLVER.OPTIMIZER = "auto"
+    # Factors of SOLVER.BASE_LR: for the backbone; on targets; for adapters; and for the heads
+    # from a model's second target on.
     uda.SOLVER.BACKBONE_LR_FACTOR = 0.1
     uda.SOLVER.TARGET_LR_FACTOR = 0.2
+    uda.SOLVER.ADAPTER_LR_FACTOR = 4.0
+    uda.SOLVER.LATER_HEAD_LR_FACTOR = 1.0
     # The share of a stage spent warming up, and the power of the decay to zero that follows.
     uda.SOLVER.WARMUP_SHARE = 0.05
     uda.SOLVER.DECAY_POWER = 0.9
-    # The largest norm of the whole gradient.
+    # How far along that decay a stage ends.
+    uda.SOLVER.DECAY_SHARE = 1.0
+    # The largest norm of the whole gradient under AdamW. SGD follows SOLVER.CLIP_GRADIENTS.
     uda.SOLVER.CLIP_NORM = 1.0
     # Keep BatchNorm's statistics fixed while adapting.
     uda.SOLVER.FREEZE_NORM_ON_TARGETS = True

@@ -5,11 +5,13 @@ Shapes: B images, H x W pixels, h x w feature cells, K segments, C classes, D ch
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 UNKNOWN = 0
@@ -28,6 +30,14 @@ def resample(grid: Tensor, size: Size) -> Tensor:
         for old, new in zip(grid.shape, size, strict=True)
     )
     return grid.index_select(1, columns).index_select(0, rows)
+
+
+def enlarge(maps: Tensor, stride: int, image_size: Size, size: Size) -> Tensor:
+    """(n, h, w) cells over an image, at `size`. The last may reach past it, so cut last."""
+    rows, columns = (math.ceil(n / stride) for n in image_size)
+    scale = [stride * new / old * (1 + 1e-9) for new, old in zip(size, image_size, strict=True)]
+    cells = maps[None, :, :rows, :columns].contiguous()
+    return F.interpolate(cells, scale_factor=scale, mode="bilinear")[0, :, : size[0], : size[1]]
 
 
 @dataclass(frozen=True)
@@ -141,21 +151,35 @@ class PanopticLabel:
 class NetworkOutput(ABC):
     """All that a method sees of one pass of a network over a batch."""
 
+    sizes: list[Size]  # of the images
+    dense_stride = 4  # pixels per cell of `dense_logits`
+
     @abstractmethod
     def __getitem__(self, images: slice) -> NetworkOutput:
         """The output for some of the images, without another pass."""
 
     @abstractmethod
     def losses(self, labels: Sequence[PanopticLabel]) -> dict[str, Tensor]:
-        """Weighted scalar losses. Unknown and crowd pixels add nothing; segment weights count."""
+        """Weighted scalar losses. Unknown pixels add nothing, and crowds teach no instance."""
 
     @abstractmethod
     def features(self) -> list[Tensor]:
         """One (D, h, w) map per image, without its padding."""
 
     @abstractmethod
-    def dense_logits(self) -> list[Tensor]:
-        """Differentiable (B, C, h, w) class logits over the padded batch, one tensor per head."""
+    def dense_logits(self, with_memory: bool = True) -> list[Tensor]:
+        """Differentiable (B, C, h, w) class logits over the padded batch, the main head first."""
+
+    def pixel_logits(self, with_memory: bool = True) -> list[list[Tensor]]:
+        """Per head and image, the dense logits as (C, H, W) float32."""
+        return [
+            [self.enlarge(x.float(), size, size) for x, size in zip(head, self.sizes, strict=True)]
+            for head in self.dense_logits(with_memory)
+        ]
+
+    def enlarge(self, logits: Tensor, image_size: Size, size: Size) -> Tensor:
+        """One image's (n, h, w) dense maps at `size`, without their padding."""
+        return enlarge(logits, self.dense_stride, image_size, size)
 
     @abstractmethod
     def predict(

@@ -117,7 +117,7 @@ def test_a_name_is_never_guessed(written, message, tmp_path):
     write_dataset(tmp_path, [street()] * 2, names=["a/x", "b/x"])
     edit_json(tmp_path, lambda c: c["images"][0].update(file_name=written))
     with pytest.raises(UserError, match=message):
-        labelled_records(str(tmp_path))
+        contents(str(tmp_path))
 
 
 def test_a_missing_picture_does_not_borrow_anothers(tmp_path):

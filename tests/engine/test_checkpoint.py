@@ -1,41 +1,15 @@
+import os
+import resource
+import shutil
+
 import pytest
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
+import yaml
 
-from tests.helpers import CLASSES, same_state, tiny_config, tiny_network
-from unida_d2.data.classes import Classes
-from unida_d2.engine import checkpoint
+from tests.helpers import final_state, noise, same_state, write_pictures
+from unida_d2.engine import checkpoint, run_folder
+from unida_d2.engine.predictor import Predictor
 from unida_d2.errors import UserError
-
-
-def test_a_run_loads_as_weights_also_through_detectron2(trained):
-    ours, theirs = tiny_network(), tiny_network()
-    checkpoint.load_weights(str(trained), ours)
-    DetectionCheckpointer(theirs).load(str(trained / "model_final.pth"))
-    assert same_state(ours.state_dict(), theirs.state_dict())
-    assert not same_state(ours.state_dict(), tiny_network().state_dict())
-
-
-def test_a_detectron2_file_with_a_backbone_starts_a_run(tmp_path):
-    network = tiny_network()
-    state = {
-        k: torch.ones_like(v) for k, v in network.state_dict().items() if k.startswith("backbone")
-    }
-    torch.save({"model": state}, tmp_path / "backbone.pth")
-    checkpoint.load_weights(str(tmp_path / "backbone.pth"), network)
-    assert all((p == 1).all() for p in network.backbone.parameters())
-
-
-def test_weights_that_do_not_fit_are_errors(trained, tmp_path):
-    with pytest.raises(UserError, match="other classes"):
-        checkpoint.load_weights(str(trained), tiny_network(classes=Classes(reversed(CLASSES))))
-    with pytest.raises(UserError, match="do not fit"):
-        checkpoint.load_weights(str(trained), tiny_network("detr"))
-    torch.save(
-        {f"student.{k}": v for k, v in tiny_network().state_dict().items()}, tmp_path / "x.pth"
-    )
-    with pytest.raises(UserError, match="lacks"):
-        checkpoint.load_weights(str(tmp_path / "x.pth"), tiny_network())
 
 
 def test_damaged_and_newer_files_are_named(trained, tmp_path):
@@ -47,16 +21,60 @@ def test_damaged_and_newer_files_are_named(trained, tmp_path):
         checkpoint.read(tmp_path / "new.pth")
 
 
-def test_a_failed_save_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
-    path = tmp_path / "model.pth"
-    checkpoint.save(path, tiny_config(), tiny_network(), "first", {})
+def test_a_full_disk_leaves_the_previous_checkpoint(trained, tmp_path):
+    content = checkpoint.read(trained / "model_final.pth")
+    run_folder.add(tmp_path, "model_0000001.pth", content, keep=1)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"cannot write .*0002.pth: File too large"):
+            run_folder.add(tmp_path, "model_0000002.pth", content, keep=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert same_state(checkpoint.read(run_folder.find(tmp_path))["model"], content["model"])
+    assert sorted(p.name for p in tmp_path.iterdir()) == ["last_checkpoint", "model_0000001.pth"]
 
-    def disk_full(_, file):
-        file.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(torch, "save", disk_full)
-    with pytest.raises(UserError, match="No space left"):
-        checkpoint.save(path, tiny_config(), tiny_network(), "second", {})
-    assert checkpoint.read(checkpoint.find(tmp_path))["model_name"] == "first"
-    assert sorted(p.name for p in tmp_path.iterdir()) == ["last_checkpoint", "model.pth"]
+def test_old_checkpoints_are_pruned_and_a_cut_one_is_passed_over(data, tmp_path, caplog):
+    values = {**data, "SOLVER.MAX_ITER": 7, "UDA.SOURCE_ITERS": 2, "SOLVER.CHECKPOINT_PERIOD": 1}
+    values["UDA.KEEP_CHECKPOINTS"] = 2
+    whole = final_state(values, tmp_path)
+    kept = sorted(p.stem.removeprefix("model_") for p in tmp_path.glob("*.pth"))
+    assert kept == ["0000004", "0000005", "final", "source"]
+    os.truncate(tmp_path / "model_final.pth", 9999)
+    assert same_state(whole, final_state(values, tmp_path, resume=True))
+    assert (
+        "model_final.pth: not a PyTorch checkpoint, or a damaged one; falling back" in caplog.text
+    )
+
+
+def as_format_1(file):
+    """Without all that format 2 added."""
+    content = torch.load(file)
+    config = yaml.safe_load(content["config"])
+    for key in ("MEMORY", "ADVERSARIAL", "DISTILLATION", "PROTOCOL", "TEST_DOMAINS", "FIXED_SIZE"):
+        del config["UDA"][key]
+    for holder, key in ((content, "model"), (content["training"], "learner")):
+        holder[key] = {k: v for k, v in holder[key].items() if "domains." not in k}
+    del content["history"], content["domains"]
+    torch.save({**content, "format_version": 1, "config": yaml.safe_dump(config)}, file)
+
+
+def test_format_1_predicts_and_resumes_as_it_did(data, tmp_path):
+    targets = data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)
+    values = {**data, "UDA.TARGETS": targets, "SOLVER.MAX_ITER": 5, "UDA.SOURCE_ITERS": 1}
+    values["SOLVER.CHECKPOINT_PERIOD"] = 1
+    whole = final_state({**values, "UDA.MEMORY.KIND": "none"}, tmp_path / "a")
+    (tmp_path / "b").mkdir()
+    as_format_1(shutil.copy(tmp_path / "a/model_0000001.pth", tmp_path / "b"))
+    resumed = final_state(values, tmp_path / "b", resume=True)
+    assert all(torch.equal(v, resumed[k]) for k, v in whole.items() if "domains." not in k)
+
+    picture = noise().permute(1, 2, 0).numpy()
+    before = Predictor.from_run(tmp_path / "a").label(picture)
+    as_format_1(tmp_path / "a/model_final.pth")
+    assert torch.equal(
+        Predictor.from_run(tmp_path / "a").label(picture).confidence, before.confidence
+    )
+    stored = checkpoint.read(tmp_path / "a/model_final.pth")
+    assert list(checkpoint.stored_targets(stored)) == list(targets)

@@ -6,22 +6,20 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import hooks
 
-from tests.helpers import HEADS, same_state, street, tiny_config, write_dataset, write_pictures
-from unida_d2.engine import checkpoint
+from tests.helpers import (
+    HEADS,
+    NETWORKS,
+    final_state,
+    same_state,
+    street,
+    tiny_config,
+    trainer_for,
+    write_dataset,
+    write_pictures,
+)
+from unida_d2.engine import checkpoint, run_folder
 from unida_d2.engine.trainer import Trainer
 from unida_d2.errors import UserError
-
-
-def trainer_for(settings, folder, resume=False):
-    trainer = Trainer(tiny_config({**settings, "OUTPUT_DIR": folder}))
-    trainer.resume_or_load(resume)
-    return trainer
-
-
-def final_state(settings, folder, resume=False):
-    trainer = trainer_for(settings, folder, resume)
-    trainer.train()
-    return trainer.learner.state_dict()
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -37,7 +35,7 @@ def test_a_nan_names_the_step_and_spoils_nothing(head, data, tmp_path):
     )
     with pytest.raises(UserError, match=r"step 3.*SOLVER.BASE_LR"):
         trainer.train()
-    stored = checkpoint.read(checkpoint.find(tmp_path))["training"]
+    stored = checkpoint.read(run_folder.find(tmp_path))["training"]
     assert stored["steps_done"] == 3
     for state in (stored["learner"], trainer.learner.methods.state_dict()):
         assert all(value.isfinite().all() for value in state.values())
@@ -86,10 +84,22 @@ def test_an_untrained_teacher_is_never_scored_or_saved(data, tmp_path, caplog):
         }
 
 
-@pytest.mark.parametrize("stop", [1, 2, 3, 4])
-def test_resuming_gives_the_same_weights(stop, data, frozen_vit, tmp_path):
+ETM = {"UDA.METHODS": ("self_training", "dha", "distillation"), "UDA.MEMORY.KIND": "etm"}
+
+
+@pytest.mark.parametrize(
+    ("stop", "settings"),
+    [
+        *((stop, {}) for stop in (1, 2, 3, 4)),
+        (5, {"UDA.MEMORY.KIND": "none"}),
+        (5, {**ETM, **NETWORKS["deeplab"], "UDA.SOLVER.OPTIMIZER": "sgd"}),
+        (3, NETWORKS["panoptic_fpn"]),
+    ],
+)
+def test_resuming_gives_the_same_weights(stop, settings, data, frozen_vit, tmp_path):
     values = {
         **data,
+        **settings,
         **frozen_vit,
         "UDA.TARGETS": (data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)),
         "UDA.SOURCE_ITERS": 2,
@@ -109,6 +119,8 @@ def test_resuming_gives_the_same_weights(stop, data, frozen_vit, tmp_path):
     assert same_state(
         final_state(values, tmp_path / "a"), final_state(values, tmp_path / "b", resume=True)
     )
+    a, b = ((tmp_path / run / "results_stages.json").read_text() for run in "ab")
+    assert a == b and len(json.loads(a)["stages"]) == 3
 
 
 def test_resuming_with_other_stages_is_refused(trained, data):
@@ -127,3 +139,18 @@ def test_detectron2s_own_way_to_test_agrees(trained, data):
 def test_a_new_run_does_not_overwrite_another(trained, data):
     with pytest.raises(UserError, match="already holds a run"):
         trainer_for(data, trained)
+
+
+def test_accumulating_gives_the_gradient_of_the_whole_batch(data, tmp_path):
+    values = {**data, **NETWORKS["deeplab"], "SOLVER.IMS_PER_BATCH": 6, "SOLVER.MAX_ITER": 1}
+    values |= {"UDA.SOURCE_ITERS": 0, "UDA.SOLVER.OPTIMIZER": "sgd", "UDA.METHODS": "gan"}
+    values |= {"UDA.FIXED_SIZE": (64, 96), "SOLVER.BASE_LR": 1}
+    sizes = []
+    trainer = trainer_for({**values, "UDA.IMS_PER_PASS": 4}, tmp_path / "parts")
+    trainer.learner.network.backbone.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    start = trainer.learner.network.heads[0].branches[0].weight.clone()
+    trainer.train()
+    whole, key = final_state(values, tmp_path / "whole"), "network.heads.0.branches.0.weight"
+    assert sizes[:2] == [4, 2]
+    assert not torch.allclose(whole[key], start, atol=1e-4)
+    assert torch.allclose(whole[key], trainer.learner.state_dict()[key], atol=1e-6)

@@ -35,7 +35,7 @@ def started(settings, head="mask_decoder"):
 def test_the_teacher_is_untouched_by_training_mode(head, data):
     learner, method, _, batch = started({**data, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head)
     before = copy.deepcopy(method.teacher.state_dict())
-    first, second = (method.pseudo_label(batch.target[0]) for _ in range(2))
+    first, second = (method.pseudo_labels(batch.target)[0] for _ in range(2))
     assert len(first)
     assert torch.equal(first.ids, second.ids)
     with EventStorage():

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..config import check_values
 from ..config_file import apply_overrides, load_config
 from ..data import toy_streets
 from ..data.catalog import labelled_records
@@ -15,7 +16,7 @@ from ..data.overlay import overlay
 from ..data.samples import read_pair
 from ..engine.predictor import Predictor
 from ..errors import UserError
-from ..evaluation.evaluator import format_score
+from ..evaluation.forgetting import format_score
 from .train import train
 
 _MARK = ".unida-d2-demo"  # tells a folder that the demo made, and may therefore empty
@@ -29,6 +30,7 @@ def run(args: Namespace) -> None:
     cfg.DATASETS.TRAIN, cfg.UDA.TARGETS = (str(data / "day_train"),), (str(data / "dusk_train"),)
     cfg.DATASETS.TEST = (str(data / "day_val"), str(data / "dusk_val"))
     apply_overrides(cfg, args.opts)
+    check_values(cfg)
     cfg.OUTPUT_DIR = str(run_folder)
     if (folder / _MARK).exists():
         for made in (data, run_folder):

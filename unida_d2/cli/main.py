@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .. import __version__
+from ..allocator import reuse_freed_memory
 from ..errors import UserError
 
 
@@ -34,7 +35,9 @@ def build_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="only score MODEL.WEIGHTS, or else OUTPUT_DIR's model",
     )
-    train.add_argument("--num-gpus", type=int, default=1, help="GPUs per machine")
+    train.add_argument(
+        "--num-gpus", type=int, default=1, help="GPUs per machine; without any, processes"
+    )
     train.add_argument("--num-machines", type=int, default=1)
     train.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
     train.add_argument(
@@ -84,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise UserError(
                 "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
             )
+        reuse_freed_memory()
         import_module(f"{__package__}.{args.command}").run(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -64,6 +64,9 @@ class Views:
 
     def __init__(self, cfg: CfgNode) -> None:
         self.keys = keys = cfg.INPUT
+        self.fixed = tuple(cfg.UDA.FIXED_SIZE)
+        if self.fixed and (len(self.fixed) != 2 or min(self.fixed) < 1):
+            raise UserError("UDA.FIXED_SIZE takes a height and a width in pixels")
         check_choice("INPUT.RANDOM_FLIP", keys.RANDOM_FLIP, ("horizontal", "none"))
         check_choice(
             "INPUT.MIN_SIZE_TRAIN_SAMPLING", keys.MIN_SIZE_TRAIN_SAMPLING, ("range", "choice")
@@ -77,21 +80,22 @@ class Views:
 
     def whole(self, size: Size) -> View:
         """The whole picture at test size."""
-        resized = _fit(size, self.keys.MIN_SIZE_TEST or min(size), self.keys.MAX_SIZE_TEST)
+        resized = self._fit(size, self.keys.MIN_SIZE_TEST or min(size), self.keys.MAX_SIZE_TEST)
         return View(resized, (0, 0), resized)
 
     def random(self, size: Size, rng: np.random.Generator) -> View:
         edges = self.keys.MIN_SIZE_TRAIN
         if self.keys.MIN_SIZE_TRAIN_SAMPLING == "range":
             edges = range(min(edges), max(edges) + 1)
-        height, width = _fit(size, edges[rng.integers(len(edges))], self.keys.MAX_SIZE_TRAIN)
+        height, width = self._fit(size, edges[rng.integers(len(edges))], self.keys.MAX_SIZE_TRAIN)
         rows, columns = self.keys.CROP.SIZE if self.keys.CROP.ENABLED else (height, width)
         rows, columns = min(int(rows), height), min(int(columns), width)
         corner = int(rng.integers(height - rows + 1)), int(rng.integers(width - columns + 1))
         flip = self.keys.RANDOM_FLIP == "horizontal" and rng.random() < 0.5
         return View((height, width), corner, (rows, columns), flip)
 
-
-def _fit(size: Size, short_edge: int, longest: int) -> Size:
-    scale = min(short_edge / min(size), longest / max(size))
-    return max(1, int(size[0] * scale + 0.5)), max(1, int(size[1] * scale + 0.5))
+    def _fit(self, size: Size, short_edge: int, longest: int) -> Size:
+        if self.fixed:
+            return self.fixed[0], self.fixed[1]
+        scale = min(short_edge / min(size), longest / max(size))
+        return max(1, int(size[0] * scale + 0.5)), max(1, int(size[1] * scale + 0.5))

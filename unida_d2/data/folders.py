@@ -79,8 +79,9 @@ class FileIndex:
         return os.path.join(self.folder, file)
 
     def _nearest(self, name: str) -> str:
-        if os.path.isfile(written := os.path.join(self.folder, name.replace("\\", "/"))):
-            return name.replace("\\", "/").removeprefix("./")
+        written = name.replace("\\", "/").removeprefix("./")
+        if os.path.isfile(os.path.join(self.folder, written)):
+            return written
         parts = [part for part in fold(name).split("/") if part not in ("", ".")]
         tails = ["/".join(parts[start:]) for start in range(len(parts))]
         whole, stems, endings = self._tables
@@ -88,9 +89,7 @@ class FileIndex:
         options += [stems.get(stem) for t in tails for stem in (t, os.path.splitext(t)[0])]
         if len(parts) == 1:  # folders that are named must not be contradicted
             options += [endings.get(parts[0]), endings.get(os.path.splitext(parts[0])[0])]
-        found = next(filter(None, options), None)
-        if found is None:
-            raise UserError(f"{written}: No such file")
+        found = next(filter(None, options), [written])  # whoever reads it says that it is missing
         if len(found) > 1:
             raise UserError(f"{self.folder}: {name} could be {' or '.join(sorted(found)[:2])}")
         return found[0]

@@ -1,6 +1,7 @@
 """Training batches. Each depends on the seed and its step alone, so a run can resume anywhere."""
 
-from collections.abc import Iterator, Sequence
+import signal
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from .sampling import RareClasses, in_epochs
 from .stages import Stage, stage_at
 
 _SOURCE, _TARGET = 0, 1
+_GRACE_SECONDS = 300
 
 
 class TrainLoader(Dataset[Batch | UserError]):
     """Iterates from step `start`. While a method adapts, half of each batch is from the target."""
 
-    def __init__(self, cfg: CfgNode, stages: Sequence[Stage]) -> None:
-        self.stages, self.start = stages, 0
+    def __init__(self, cfg: CfgNode, stages: Sequence[Stage], with_source: bool = True) -> None:
+        self.stages, self.start, self.with_source = stages, 0, with_source
         self.seed, self.workers = cfg.SEED, cfg.DATALOADER.NUM_WORKERS
         self.rare, self.rare_share = RareClasses(stages[0].source_records), cfg.UDA.RARE_CLASS_SHARE
         self.adapts = bool(cfg.UDA.METHODS)
@@ -34,13 +36,14 @@ class TrainLoader(Dataset[Batch | UserError]):
                 "to be shared among the domains and devices"
             )
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         batches = DataLoader(
             self,
             batch_size=None,
             sampler=range(self.start, self.stages[-1].steps.stop),
             num_workers=self.workers,
             collate_fn=_unchanged,
+            worker_init_fn=_outlast_the_save,
             generator=torch.Generator(),  # or starting would draw from the global generator
         )
         for batch in batches:
@@ -54,8 +57,9 @@ class TrainLoader(Dataset[Batch | UserError]):
         sources = self._slots(_SOURCE, stage, step, self.batch_size - targets)
         try:
             return Batch(
-                [self._source(stage, *slot) for slot in sources],
+                [self._source(stage, *slot) for slot in sources if self.with_source],
                 [self._target(stage, *slot) for slot in self._slots(_TARGET, stage, step, targets)],
+                stage.target,
             )
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
@@ -82,3 +86,9 @@ class TrainLoader(Dataset[Batch | UserError]):
 
 def _unchanged(batch: Any) -> Any:
     return batch
+
+
+def _outlast_the_save(worker: int) -> None:
+    """A scheduler's SIGTERM reaches the workers too, and their death would abort the trainer."""
+    if hasattr(signal, "alarm"):
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))

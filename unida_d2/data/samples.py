@@ -35,6 +35,15 @@ class TargetSample:
 class Batch:
     source: list[SourceSample]
     target: list[TargetSample]
+    domain: str | None = None  # the target's name
+
+    def split(self, limit: int) -> list["Batch"]:
+        """Parts of at most `limit` images, each with its share of both domains. 0: one part."""
+        size = max(1, limit // (2 if self.target else 1)) if limit else len(self.source)
+        return [
+            Batch(self.source[first : first + size], self.target[first : first + size], self.domain)
+            for first in range(0, len(self.source), size)
+        ]
 
 
 def read_pair(record: Record) -> tuple[np.ndarray, PanopticLabel]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from detectron2.config import CfgNode
 
+from .. import ranks
 from ..errors import UserError
 from .augmentation import Views
 from .catalog import picture_files
@@ -27,12 +28,14 @@ class Stage:
     def name(self) -> str:
         return self.target or "source"
 
-    def whole_sources(self, count: int) -> Iterator[SourceSample]:
-        """Up to `count` whole pictures, from all over the dataset."""
-        return map(self.reader.source, spread(self.source_records, count))
+    def whole_sources(self, count: int, shared: bool = False) -> Iterator[SourceSample]:
+        """Up to `count` whole pictures from all over the dataset; this rank's part, if `shared`."""
+        records = spread(self.source_records, count)
+        return map(self.reader.source, ranks.own_part(records) if shared else records)
 
-    def whole_targets(self, count: int) -> Iterator[TargetSample]:
-        return map(self.reader.target, spread(self.target_files, count))
+    def whole_targets(self, count: int, shared: bool = False) -> Iterator[TargetSample]:
+        files = spread(self.target_files, count)
+        return map(self.reader.target, ranks.own_part(files) if shared else files)
 
     def momentum(self, share: float) -> float:
         """The momentum of a moving average that spans `share` of this stage."""

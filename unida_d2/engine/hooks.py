@@ -1,70 +1,42 @@
-"""The hooks that make a Detectron2 training loop run in stages."""
+"""Hooks of the training loop."""
 
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from detectron2.config import CfgNode
 from detectron2.engine import HookBase
-from detectron2.utils import comm
-from torch import nn
 from tqdm import tqdm
 
+from .. import ranks
 from ..data.stages import Stage, stage_at
-from .learner import Learner
-from .solver import rate_factor
+
+TERMINATED = 128 + signal.SIGTERM  # the exit status by which shells and schedulers know it
 
 
-class StageHook(HookBase):
-    """Sets the rates, BatchNorm's mode and the random state, from the step's number alone."""
+class TerminationHook(HookBase):
+    """After a SIGTERM to any rank, all finish their step, call `save` and exit."""
 
-    def __init__(
-        self,
-        cfg: CfgNode,
-        learner: Learner,
-        stages: Sequence[Stage],
-        optimizer: torch.optim.Optimizer,
-    ) -> None:
-        self.keys, self.seed = cfg.UDA.SOLVER, cfg.SEED
-        self.stages, self.optimizer = stages, optimizer
-        self.base_rates = [group["lr"] for group in optimizer.param_groups]
-        norms = nn.modules.batchnorm._BatchNorm
-        self.norms = [m for m in learner.network.modules() if isinstance(m, norms)]
+    def __init__(self, save: Callable[[], None], device: torch.device) -> None:
+        self.save, self.device = save, device
+        self.asked = False
+        self.previous: Any = None
 
-    def before_step(self) -> None:
-        step = self.trainer.iter
-        stage = stage_at(self.stages, step)
-        if step == stage.steps.start:
-            self.optimizer.state.clear()  # as if the stage were a run of its own
-        factor = rate_factor(self.keys, stage, step)
-        for group, rate in zip(self.optimizer.param_groups, self.base_rates, strict=True):
-            group["lr"] = rate * factor
-        self.trainer.storage.put_scalar("lr", max(self.base_rates) * factor, smoothing_hint=False)
-        for norm in self.norms:
-            norm.training = not (stage.target and self.keys.FREEZE_NORM_ON_TARGETS)
-        seeds = np.random.SeedSequence([self.seed, step, comm.get_rank()])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
-
-
-class HMCHook(HookBase):
-    """Starts and updates what methods learn outside the optimiser: teacher and centroids."""
-
-    def __init__(self, learner: Learner, stages: Sequence[Stage]) -> None:
-        self.learner, self.stages = learner, stages
-
-    def before_step(self) -> None:
-        stage = stage_at(self.stages, self.trainer.iter)
-        if stage.target and self.trainer.iter == stage.steps.start:
-            for method in self.learner.each_method():
-                method.start_stage(self.learner.network, stage)
+    def before_train(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self.previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "asked", True))
 
     def after_step(self) -> None:
-        stage = stage_at(self.stages, self.trainer.iter)
-        if stage.target:
-            for method in self.learner.each_method():
-                method.finish_step(self.learner.network, stage)
+        asked = ranks.total(torch.tensor(int(self.asked), device=self.device))
+        if asked and self.trainer.iter + 1 < self.trainer.max_iter:
+            self.save()
+            raise SystemExit(TERMINATED)
+
+    def after_train(self) -> None:
+        if self.previous is not None:
+            signal.signal(signal.SIGTERM, self.previous)
 
 
 class ProgressHook(HookBase):

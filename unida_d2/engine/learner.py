@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from .. import ranks
 from ..data.samples import Batch
+from ..data.stages import Stage
 from ..errors import check_choice
 from ..methods import METHODS, Method
 from ..modeling import Network
+from .continual import meet_target
 
 
 class Learner(nn.Module):
@@ -16,7 +19,7 @@ class Learner(nn.Module):
         super().__init__()
         for name in cfg.UDA.METHODS:
             check_choice("UDA.METHODS", name, METHODS)
-        self.network = network
+        self.keys, self.network = cfg.UDA, network
         names = cfg.UDA.METHODS if cfg.UDA.TARGETS else ()
         self.methods = nn.ModuleDict({name: METHODS[name](cfg, network) for name in names})
         self.to(network.device)
@@ -24,16 +27,39 @@ class Learner(nn.Module):
     def each_method(self) -> Iterator[Method]:
         return (method for method in self.methods.values() if isinstance(method, Method))
 
+    def start_stage(self, stage: Stage) -> None:
+        """A target is adapted to from the best network so far."""
+        if not stage.target or not self.methods:
+            return
+        self.network.copy_from(self.result()[1])
+        meet_target(self.keys.MEMORY, self.network, stage)
+        ranks.follow_first(self.network.state_dict().values())
+        for method in self.each_method():
+            method.start_stage(self.network, stage)
+        ranks.follow_first(self.methods.state_dict().values())
+
+    def finish_step(self, stage: Stage) -> None:
+        for method in self.each_method() if stage.target else ():
+            method.finish_step(self.network, stage)
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The source loss and each method's losses (Eq. 10), from one pass of the network."""
+        """The source loss and each method's losses (Eq. 10). No image is run twice."""
         methods = list(self.each_method()) if batch.target else []
         for method in methods:
             batch = method.prepare(batch)
-        output = self.network.run([s.image for s in batch.source] + [t.image for t in batch.target])
-        source, target = output[: len(batch.source)], output[len(batch.source) :]
-        losses = source.losses([sample.label for sample in batch.source])
-        for method in methods:
-            losses |= method.losses(batch, source, target)
+        sources, targets = [s.image for s in batch.source], [t.image for t in batch.target]
+        with self.network.recalling(batch.domain) as memory:
+            if targets and self.keys.SEPARATE_PASSES:
+                source, target = (
+                    self.network.run(sources, memory),
+                    self.network.run(targets, memory),
+                )
+            else:
+                output = self.network.run(sources + targets, memory)
+                source, target = output[: len(sources)], output[len(sources) :]
+            losses = source.losses([sample.label for sample in batch.source])
+            for method in methods:
+                losses |= method.losses(batch, source, target)
         return losses
 
     def result(self) -> tuple[str, Network]:

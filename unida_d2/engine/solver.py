@@ -1,42 +1,88 @@
-"""The optimiser and its schedule."""
+"""One stage's optimisers, and their schedule."""
 
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn
 
 from ..data.stages import Stage
+from ..modeling import Network
+from ..modeling.panoptic_fpn import PanopticFPNNetwork
 from .learner import Learner
 
 
-def build_optimizer(cfg: CfgNode, learner: Learner) -> torch.optim.Optimizer:
-    """AdamW with gradient clipping. Biases, norms and embeddings have no weight decay."""
-    network = learner.network
-    backbone = set(network.backbone.parameters())
-    embeddings = {m.weight for m in network.modules() if isinstance(m, nn.Embedding)}
-    members: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-    for p in network.parameters():
-        if p.requires_grad:
-            members.setdefault((p in backbone, p.ndim > 1 and p not in embeddings), []).append(p)
-    groups: list[dict[str, Any]] = [
-        {
-            "params": parameters,
-            "lr": cfg.SOLVER.BASE_LR * (cfg.UDA.SOLVER.BACKBONE_LR_FACTOR if in_backbone else 1),
-            "weight_decay": cfg.SOLVER.WEIGHT_DECAY * decays,
-        }
-        for (in_backbone, decays), parameters in members.items()
-    ]
-    groups += [group for method in learner.each_method() for group in method.parameter_groups()]
-    optimizer = torch.optim.AdamW(groups, lr=cfg.SOLVER.BASE_LR, fused=True)
-    trained = [p for parameters in members.values() for p in parameters]
+class Solver:
+    """The network's optimiser, and AdamW for the methods' own parameters if there are any."""
 
-    def clip(*_: Any) -> None:
-        if not nn.utils.clip_grad_norm_(trained, cfg.UDA.SOLVER.CLIP_NORM).isfinite():
+    def __init__(self, cfg: CfgNode, learner: Learner, stage: Stage) -> None:
+        self.keys, self.stage = cfg.UDA.SOLVER, stage
+        kind, groups = self.keys.OPTIMIZER, _groups(cfg, learner.network, stage)
+        if kind == "auto":  # a stock config's rate is meant for SGD
+            kind = "sgd" if isinstance(learner.network, PanopticFPNNetwork) else "adamw"
+        self.clip_norm = self.keys.CLIP_NORM if kind == "adamw" else None
+        self.trained = [weight for group in groups for weight in group["params"]]
+        self.optimizer: torch.optim.Optimizer
+        if kind == "adamw":
+            self.optimizer = torch.optim.AdamW(groups, lr=cfg.SOLVER.BASE_LR, fused=True)
+        else:
+            self.optimizer = maybe_add_gradient_clipping(cfg, torch.optim.SGD)(
+                groups, cfg.SOLVER.BASE_LR, cfg.SOLVER.MOMENTUM, nesterov=cfg.SOLVER.NESTEROV
+            )
+        self.optimizers = {"optimizer": self.optimizer}
+        own = [group for method in learner.each_method() for group in method.parameter_groups()]
+        if own and stage.target:
+            self.optimizers["method_optimizer"] = torch.optim.AdamW(own, lr=cfg.SOLVER.BASE_LR)
+        self.base_rates = [group["lr"] for group in self._all_groups()]
+
+    def _all_groups(self) -> list[dict[str, Any]]:
+        return [group for each in self.optimizers.values() for group in each.param_groups]
+
+    def step(self, step: int) -> float:
+        """Apply the gradients, and return the network's highest rate."""
+        factor = rate_factor(self.keys, self.stage, step)
+        for group, rate in zip(self._all_groups(), self.base_rates, strict=True):
+            group["lr"] = rate * factor
+        if not nn.utils.clip_grad_norm_(self.trained, self.clip_norm or torch.inf).isfinite():
             raise FloatingPointError("the gradient is not finite")
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+            optimizer.zero_grad()
+        return float(max(group["lr"] for group in self.optimizer.param_groups))
 
-    optimizer.register_step_pre_hook(clip)
-    return optimizer
+    def state_dict(self) -> dict[str, Any]:
+        return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(state[name])
+
+
+def _groups(cfg: CfgNode, network: Network, stage: Stage) -> list[dict[str, Any]]:
+    """Biases, norms, embeddings and adapters have no weight decay."""
+    keys, later = cfg.UDA.SOLVER, len(network.domains.targets) > 1
+    # UniDAformer takes any backbone as a whole, but PanopticFPN's FPN is as new as its heads.
+    trunk = f"{network.trunk}." if isinstance(network, PanopticFPNNetwork) else "backbone."
+    embeddings = {m.weight for m in network.modules() if isinstance(m, nn.Embedding)}
+    members: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
+    for name, weight in network.named_parameters():
+        if weight.requires_grad:
+            adapted = name.partition(".adapters.")[2] if name.startswith("domains.") else ""
+            role = "adapter" if adapted else "memory" if name.startswith("domains.") else "shared"
+            decays = weight.ndim > 1 and weight not in embeddings and not adapted
+            in_backbone = (adapted.replace("/", ".") or name).startswith(trunk)
+            members.setdefault((role, in_backbone, decays), []).append(weight)
+    groups = []
+    for (role, in_backbone, decays), weights in members.items():
+        factor = keys.BACKBONE_LR_FACTOR if in_backbone else 1
+        if role == "adapter":
+            factor *= keys.ADAPTER_LR_FACTOR
+        elif role == "shared" and not in_backbone and stage.target and later:
+            factor *= keys.LATER_HEAD_LR_FACTOR
+        rate, decay = cfg.SOLVER.BASE_LR * factor, cfg.SOLVER.WEIGHT_DECAY * decays
+        groups.append({"params": weights, "lr": rate, "weight_decay": decay})
+    return groups
 
 
 def rate_factor(keys: CfgNode, stage: Stage, step: int) -> float:
@@ -44,4 +90,4 @@ def rate_factor(keys: CfgNode, stage: Stage, step: int) -> float:
     done, steps = step - stage.steps.start, len(stage.steps)
     warm_up = min(1, (done + 1) / max(keys.WARMUP_SHARE * steps, 1))
     peak = keys.TARGET_LR_FACTOR if stage.target else 1
-    return float(peak * warm_up * (1 - done / steps) ** keys.DECAY_POWER)
+    return float(peak * warm_up * (1 - keys.DECAY_SHARE * done / steps) ** keys.DECAY_POWER)

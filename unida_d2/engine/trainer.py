@@ -1,25 +1,30 @@
 """Trains any network with any methods, on Detectron2's trainer."""
 
 import logging
+from contextlib import closing
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
-from detectron2.engine.defaults import create_ddp_model
+from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, hooks
 from detectron2.utils import comm
 
+from .. import ranks
 from ..data.loader import TrainLoader
 from ..data.source import source_classes
-from ..data.stages import build_stages, stage_at
+from ..data.stages import Stage, build_stages, stage_at
 from ..errors import UserError
 from ..evaluation.evaluator import PanopticEvaluator
-from ..modeling.network import build_network
-from . import checkpoint
-from .hooks import HMCHook, ProgressHook, StageHook
+from ..evaluation.forgetting import History, stage_row, write_history
+from ..modeling import build_network
+from ..modeling.domains import SOURCE
+from . import checkpoint, run_folder
+from .hooks import ProgressHook, TerminationHook
 from .learner import Learner
 from .scoring import Results, headline_scores, score, write_results
-from .solver import build_optimizer
+from .starting import check_resumable, settle
+from .stepper import Stepper
+from .weights import load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -30,67 +35,87 @@ class Trainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode) -> None:
         # Not DefaultTrainer's constructor: its scheduler and checkpoints know nothing of stages.
         TrainerBase.__init__(self)
-        self.cfg = cfg = cfg.clone()
-        if cfg.SEED < 0:
-            cfg.merge_from_list(["SEED", int(comm.shared_random_seed())])
         self.folder = Path(cfg.OUTPUT_DIR)
+        self._newest = run_folder.read_newest(self.folder)
+        self.cfg, self._start_history = cfg, _ = settle(cfg, self._newest and self._newest[1])
         self.stages = build_stages(cfg)
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.results: Results = {}
+        self.history: History = []
         loader = TrainLoader(cfg, self.stages)
 
         torch.manual_seed(cfg.SEED)
         self.learner = Learner(cfg, build_network(cfg, self.stages[0].reader.classes))
-        optimizer = build_optimizer(cfg, self.learner)
-        model = create_ddp_model(self.learner, broadcast_buffers=False)
-        self._trainer = SimpleTrainer(model, loader, optimizer)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._trainer = Stepper(cfg, self.learner, loader)
+        self._claim = run_folder.claim(self.folder) if comm.is_main_process() else None
+        comm.synchronize()  # the folder exists now
         self.register_hooks(self.build_hooks())
 
     def build_hooks(self) -> list[HookBase | None]:
         main = comm.is_main_process()
         return [
             hooks.IterationTimer(),
-            StageHook(self.cfg, self.learner, self.stages, self.optimizer),
-            HMCHook(self.learner, self.stages),
             ProgressHook(self.stages) if main else None,
-            hooks.CallbackHook(after_step=Trainer._save_and_score),
+            hooks.CallbackHook(before_train=Trainer._score_start, after_step=Trainer._after_step),
             hooks.PeriodicWriter(self.build_writers()) if main else None,
+            TerminationHook(self._save_to_stop, self.learner.network.device),
         ]
 
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> PanopticEvaluator:
         """For Detectron2's `Trainer.test(cfg, model)`."""
-        return PanopticEvaluator(
-            dataset_name, classes=source_classes(cfg), protocol=cfg.UDA.PROTOCOL
-        )
+        classes = source_classes(cfg)
+        return PanopticEvaluator(dataset_name, classes=classes, protocol=cfg.UDA.PROTOCOL)
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from `OUTPUT_DIR`'s last checkpoint if `resume`, else load `MODEL.WEIGHTS`."""
         if not resume:
-            checkpoint.check_unused(self.folder)
-        last = checkpoint.newest(self.folder)
-        if last is None:
+            run_folder.check_unused(self.folder)
+        newest, self._newest = self._newest, None
+        if newest:
+            self._resume(*newest)
+        else:
             if resume:
                 logger.info("%s has no checkpoint to resume from: starting at step 0", self.folder)
-            if self.cfg.MODEL.WEIGHTS:
-                checkpoint.load_weights(self.cfg.MODEL.WEIGHTS, self.learner.network)
+            self._load()
+        if len(set(ranks.collect(self.start_iter))) > 1:
+            raise UserError(f"the machines see different checkpoints: all must share {self.folder}")
+
+    def _load(self) -> None:
+        if not (weights := self.cfg.MODEL.WEIGHTS):
             return
-        stored = checkpoint.read(last)
-        checkpoint.check_resumable(last, stored, self.cfg)
-        checkpoint.check_classes(last, stored, self.learner.network.classes)
-        training = stored["training"]
-        checkpoint.load_state(last, self.learner, training["learner"])
-        self.optimizer.load_state_dict(training["optimizer"])
-        self.start_iter = self.data_loader.start = training["steps_done"]
-        logger.info("Resuming from %s after step %d", last, self.start_iter)
+        untrained = load_weights(weights, self.learner.network)
+        if untrained and self.stages[0].target and "self_training" in self.learner.methods:
+            raise UserError(
+                f"{weights} leaves {', '.join(untrained)} untrained, so it cannot label a target: "
+                "give the source some steps with UDA.SOURCE_ITERS"
+            )
+        if not self.stages[0].target or untrained:
+            return
+        self.history = self._start_history
+
+    def _resume(self, file: Path, stored: checkpoint.Checkpoint) -> None:
+        check_resumable(file, stored, self.cfg, self.learner.network.classes)
+        training, self.history = stored["training"], stored["history"]
+        checkpoint.load_state(file, self.learner, training["learner"], stored["domains"])
+        self.start_iter = self.data_loader.start = done = training["steps_done"]
+        if done < self.max_iter and done != (stage := stage_at(self.stages, done)).steps.start:
+            self._trainer.enter(stage).load_state_dict(training)
+        logger.info("Resuming from %s after step %d", file, done)
 
     def train(self) -> Results:
         """Run the remaining steps, and return the final model's results."""
-        if self.start_iter < self.max_iter:
-            TrainerBase.train(self, self.start_iter, self.max_iter)
-        else:
-            self._score(self.max_iter, "results.json")
+        if self._newest:
+            run_folder.check_unused(self.folder)  # `resume_or_load` was not called
+        try:
+            with closing(self._trainer.batches):
+                if self.start_iter < self.max_iter:
+                    TrainerBase.train(self, self.start_iter, self.max_iter)
+                else:
+                    self._score_stage(self.stages[-1], self.start_iter)
+        finally:
+            if self._claim:
+                self._claim.close()
         return self.results
 
     def run_step(self) -> None:
@@ -102,40 +127,67 @@ class Trainer(DefaultTrainer):
                 "finite. The likely cause is too high a SOLVER.BASE_LR. Checkpoints are unharmed"
             ) from error
 
-    def _save_and_score(self) -> None:
+    def _score_start(self) -> None:
+        """The model that adaptation starts from, or a stage that a stop may have left unscored."""
+        done = self.start_iter
+        if done == 0 and self.stages[0].target and self.cfg.MODEL.WEIGHTS:
+            name = (self.learner.network.domains.names or [SOURCE])[-1]
+            self._score(0, "results_source.json", name)
+        for stage in self.stages:
+            if done == stage.steps.stop:
+                self._score_stage(stage, done)
+
+    def _after_step(self) -> None:
         done, stage = self.iter + 1, stage_at(self.stages, self.iter)
 
         def due(period: int) -> bool:
             return period > 0 and done % period == 0
 
-        if done == self.max_iter:
-            self._save(checkpoint.FINAL, done)
-            self._score(done, "results.json")
-        elif done == stage.steps.stop and not stage.target:
-            self._save("model_source.pth", done)
-            self._score(done, "results_source.json")
+        if done == stage.steps.stop:
+            self._save(f"model_{self._short_name(stage)}.pth")
+            self._score_stage(stage, done)
         else:
             if due(self.cfg.SOLVER.CHECKPOINT_PERIOD):
-                self._save(f"model_{self.iter:07d}.pth", done)
+                self._save(f"model_{self.iter:07d}.pth")
             if not due(self.cfg.TEST.EVAL_PERIOD):
                 return
             self._score(done)
         self.storage.put_scalars(**headline_scores(self.results), smoothing_hint=False)
 
-    def _save(self, file_name: str, done: int) -> None:
-        if comm.is_main_process():
-            name, network = self.learner.result()
-            training = {
-                "steps_done": done,
-                "learner": self.learner.state_dict(),
-                "optimizer": self.optimizer.state_dict(),
-            }
-            checkpoint.save(
-                self.folder / file_name, self.cfg, network, f"{name} after step {done}", training
-            )
+    def _short_name(self, stage: Stage) -> str:
+        if stage is self.stages[-1]:
+            return "final"
+        number = sum(1 for s in self.stages if s.target and s.steps.start <= stage.steps.start)
+        return f"target{number}" if stage.target else "source"
 
-    def _score(self, done: int, file_name: str | None = None) -> None:
+    def _save_to_stop(self) -> None:
+        self._trainer.batches.close()
+        if self.iter + 1 != stage_at(self.stages, self.iter).steps.stop:
+            self._save(f"model_{self.iter:07d}.pth")
+        comm.synchronize()
+        logger.info("Stopped on request after step %d; continue with --resume", self.iter + 1)
+
+    def _save(self, file_name: str) -> None:
+        if not comm.is_main_process():
+            return
+        done, (name, network) = self.iter + 1, self.learner.result()
+        content = checkpoint.of_network(self.cfg, network, f"{name} after step {done}")
+        training = {"steps_done": done, "learner": self.learner.state_dict()}
+        assert self._trainer.solver is not None
+        content |= {
+            "history": self.history,
+            "training": training | self._trainer.solver.state_dict(),
+        }
+        run_folder.add(self.folder, file_name, content, self.cfg.UDA.KEEP_CHECKPOINTS)
+
+    def _score_stage(self, stage: Stage, done: int) -> None:
+        name = self._short_name(stage)
+        self._score(done, "results.json" if name == "final" else f"results_{name}.json", stage.name)
+
+    def _score(self, done: int, file_name: str | None = None, stage_name: str = "") -> None:
         name, network = self.learner.result()
         self.results = score(self.cfg, network, f"{name} after step {done}")
         if file_name and comm.is_main_process():
             write_results(self.results, self.folder / file_name)
+            self.history = [*self.history, stage_row(stage_name, self.results)]
+            write_history(self.history, self.folder)

@@ -1,7 +1,6 @@
 """Detectron2's panoptic evaluator, scoring in memory and without panopticapi."""
 
 import logging
-import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +10,15 @@ from detectron2.evaluation import COCOPanopticEvaluator
 from detectron2.utils import comm
 from tabulate import tabulate
 
+from .. import ranks
 from ..data.catalog import dataset_classes, labelled_records
 from ..data.classes import Classes
 from ..data.coco_json import Record
 from ..data.coco_panoptic import read_label
 from ..data.protocols import find_protocol
-from ..errors import UserError
+from ..errors import UserError, say_once
 from ..structures import PanopticLabel, look_up
+from .forgetting import format_score
 from .matching import scored_classes, scored_numbers
 from .quality import Scores, Tally
 
@@ -36,7 +37,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         self, dataset_name: str, *, classes: Classes | None = None, protocol: str = ""
     ) -> None:
         true_classes = dataset_classes(dataset_name)
-        super().__init__(dataset_name)
+        # Not the stock constructor, which needs id tables that `*_separated` sets may lack.
         self._name, self._protocol = dataset_name, find_protocol(protocol)
         self._records = {record["image_id"]: record for record in labelled_records(dataset_name)}
         classes = classes or true_classes
@@ -50,7 +51,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         said += ", ".join(self._scored.names)
         if left_out := [c.name for c in true_classes if c not in self._scored]:
             said += f"; not on {', '.join(left_out)}"
-        logger.log(logging.INFO if left_out or protocol else logging.DEBUG, "%s", said)
+        say_once(said, logging.INFO if left_out or protocol else logging.DEBUG)
         self.reset()
 
     def reset(self) -> None:
@@ -82,7 +83,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         self._tally.add(truth, predicted)
 
     def evaluate(self) -> dict[str, Scores] | None:
-        parts = comm.gather(self._tally.sums)
+        parts = ranks.collect(self._tally.sums)
         if not comm.is_main_process():
             return None
         total, names = Tally(len(self._scored)), self._scored.names
@@ -99,10 +100,6 @@ def _as_label(ids: torch.Tensor, segments: Sequence[dict[str, Any]]) -> Panoptic
     rows = torch.zeros(max([int(ids.max()), *(s["id"] for s in segments)]) + 1, dtype=torch.int64)
     rows[[int(s["id"]) for s in segments]] = torch.arange(1, len(segments) + 1)
     return PanopticLabel.of(look_up(rows, ids.cpu()), [int(s["category_id"]) for s in segments])
-
-
-def format_score(value: float | None) -> str:
-    return "n/a" if value is None or math.isnan(value) else f"{value:.1f}"
 
 
 def _class_table(results: dict[str, Scores], names: list[str]) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from .. import ranks
 from ..structures import PanopticLabel, resample
 from .tables import mask_means
 
@@ -43,7 +44,7 @@ class Centroids(nn.Module):
         return self.counts > 0
 
     def start(self, batches: Iterable[Examples]) -> None:
-        """Eq. 5: each centroid is the mean of its class's examples."""
+        """Eq. 5: each centroid is the mean of its class's examples, on all ranks."""
         sums, counts, products = (
             torch.zeros_like(b).double() for b in (self.means, self.counts, self.precision)
         )
@@ -52,6 +53,8 @@ class Centroids(nn.Module):
             sums.index_add_(0, classes, vectors)
             counts += classes.bincount(minlength=len(counts))
             products += vectors.T @ vectors
+        for part in (sums, counts, products):
+            ranks.total(part)
         means = sums / counts.clamp(min=1)[:, None]
         covariance = (products - means.T @ sums) / counts.sum().clamp(min=1)
         covariance.diagonal().add_((_RIDGE * covariance.diagonal().mean()).clamp(min=1e-6))
@@ -61,11 +64,9 @@ class Centroids(nn.Module):
 
     def update(self, vectors: Tensor, classes: Tensor, momentum: float) -> None:
         """Eq. 6, for the classes with examples. A class's first examples become its centroid."""
-        counts = classes.bincount(minlength=len(self.counts))
-        means = (
-            torch.zeros_like(self.means).index_add_(0, classes, vectors)
-            / counts.clamp(min=1)[:, None]
-        )
+        counts = ranks.total(classes.bincount(minlength=len(self.counts)))
+        sums = ranks.total(torch.zeros_like(self.means).index_add_(0, classes, vectors))
+        means = sums / counts.clamp(min=1)[:, None]
         self.means.lerp_(means, (torch.where(self.seen, 1 - momentum, 1.0) * (counts > 0))[:, None])
         self.counts.copy_(torch.where(self.seen, self.counts, counts))
 

@@ -1,11 +1,13 @@
 """What the trainer requires of a way to adapt."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from ..data.samples import Batch
 from ..data.stages import Stage
+from ..errors import UserError
 from ..modeling import Network
 from ..structures import NetworkOutput
 
@@ -40,3 +42,10 @@ class Method(nn.Module):
     def better_network(self) -> tuple[str, Network] | None:
         """A name and a network to score and save in place of the trained one."""
         return None
+
+
+def head_weights(key: str, weights: Sequence[float], network: Network) -> Sequence[float]:
+    """One factor per head of the network's dense logits."""
+    if not 0 < len(network.dense_widths) <= len(weights):
+        raise UserError(f"{key} needs a factor for each of {len(network.dense_widths)} heads")
+    return weights[: len(network.dense_widths)]

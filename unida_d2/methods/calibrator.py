@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from .. import ranks
 from ..data.stages import Stage
 from ..errors import check_choice
 from ..hmc import STAGES, Centroids, Evidence, Rules, calibrate, class_examples
@@ -52,23 +53,25 @@ class Calibrator(nn.Module):
         if self.frozen:
             sources = [s.image for s in stage.whole_sources(_PROJECTION_IMAGES)]
             self.frozen.fit(sources + [t.whole for t in stage.whole_targets(_PROJECTION_IMAGES)])
+            ranks.follow_first(self.frozen.buffers())
         count, from_source = self.keys.START_IMAGES, self.keys.CENTROIDS_FROM == "source"
         source_means: list[Tensor] = []
 
         def features_of(image: Tensor, file: str | None = None) -> Tensor:
-            return self.frozen(image, file) if self.frozen else teach(image)[1]
+            return self.frozen(image, file) if self.frozen else teach(image)[1].float()
 
         def source_examples() -> Iterator[Examples]:
-            for sample in stage.whole_sources(count):
+            for sample in stage.whole_sources(count, shared=True):
                 features = features_of(sample.image)
                 source_means.append(features.mean((1, 2)))
                 yield self._examples(sample.label.to(features.device), features)
 
         def target_examples() -> Iterator[Examples]:
-            for sample in stage.whole_targets(count):
+            for sample in stage.whole_targets(count, shared=True):
                 label, features = teach(sample.whole)
                 yield self._examples(
-                    label, self.frozen(sample.whole, sample.file) if self.frozen else features
+                    label,
+                    self.frozen(sample.whole, sample.file) if self.frozen else features.float(),
                 )
 
         examples = source_examples() if from_source else target_examples()
@@ -77,14 +80,20 @@ class Calibrator(nn.Module):
             tqdm(examples, "starting HMC's centroids", total, leave=False, disable=None)
         )
         if from_source and self.keys.SHIFT:
-            means = [features_of(t.whole, t.file).mean((1, 2)) for t in stage.whole_targets(count)]
-            self.centroids.means += torch.stack(means).mean(0) - torch.stack(source_means).mean(0)
+            targets = stage.whole_targets(count, shared=True)
+            means = [features_of(t.whole, t.file).mean((1, 2)) for t in targets]
+            self.centroids.means += self._mean(means) - self._mean(source_means)
+
+    def _mean(self, vectors: list[Tensor]) -> Tensor:
+        """Over all ranks, some of which may have none."""
+        total = sum(vectors, torch.zeros_like(self.centroids.means[0]))
+        return ranks.total(total) / ranks.total(total.new_tensor(len(vectors)))
 
     def forward(
         self, label: PanopticLabel, image: Tensor, file: str, features: Tensor
     ) -> PanopticLabel:
         """Calibrate the teacher's `label`. `features` are the teacher's."""
-        features = self.frozen(image, file) if self.frozen else features
+        features = self.frozen(image, file) if self.frozen else features.float()
         evidence = Evidence(
             image.to(features.device), features, self.centroids, self.isthing, self.rules
         )

@@ -2,12 +2,14 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils.events import get_event_storage
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
@@ -36,26 +38,27 @@ class SelfTraining(Method):
         return super().train(False)  # the teacher has no dropout, and its statistics only follow
 
     def start_stage(self, network: Network, stage: Stage) -> None:
-        """Both networks start from the best so far: the last teacher, if there was one."""
-        if self.started:
-            network.load_state_dict(self.teacher.state_dict())
-        else:
-            self.teacher.load_state_dict(network.state_dict())
+        self.teacher.copy_from(network)
+        self.teacher.requires_grad_(False)
         self.started.fill_(True)
         if self.calibrator:
-            self.calibrator.start(stage, self._teach)
+            self.calibrator.start(stage, lambda image: self._teach([image], stage.target)[0])
 
-    def pseudo_label(self, sample: TargetSample) -> PanopticLabel:
-        """The label of the whole picture."""
-        label, features = self._teach(sample.whole)
-        return (
+    def pseudo_labels(
+        self, samples: Sequence[TargetSample], domain: str | None = None
+    ) -> list[PanopticLabel]:
+        """The labels of the whole pictures."""
+        taught = self._teach([sample.whole for sample in samples], domain)
+        return [
             self.calibrator(label, sample.whole, sample.file, features)
             if self.calibrator
             else label
-        )
+            for sample, (label, features) in zip(samples, taught, strict=True)
+        ]
 
     def prepare(self, batch: Batch) -> Batch:
-        labels = [sample.view.label(self.pseudo_label(sample)) for sample in batch.target]
+        whole = self.pseudo_labels(batch.target, batch.domain)
+        labels = [s.view.label(label) for s, label in zip(batch.target, whole, strict=True)]
         self._report(labels)
         labelled = [replace(s, label=label) for s, label in zip(batch.target, labels, strict=True)]
         return replace(batch, target=labelled)
@@ -68,8 +71,9 @@ class SelfTraining(Method):
 
     @torch.no_grad()
     def finish_step(self, network: Network, stage: Stage) -> None:
-        pairs = zip(self.teacher.state_dict().values(), network.state_dict().values(), strict=True)
-        ours, theirs = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+        pairs = zip(_state(self.teacher), _state(network), strict=True)
+        # Weights that are not trained are equal already.
+        ours, theirs = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
         torch._foreach_lerp_(ours, theirs, 1 - stage.momentum(self.keys.TEACHER_SHARE))
         if self.calibrator:
             self.calibrator.update(stage)
@@ -78,9 +82,17 @@ class SelfTraining(Method):
         return ("teacher", self.teacher) if self.started else None
 
     @torch.no_grad()
-    def _teach(self, image: Tensor) -> tuple[PanopticLabel, Tensor]:
-        output = self.teacher.run([image])
-        return output.predict(threshold=self.keys.THRESHOLD)[0], output.features()[0].float()
+    def _teach(
+        self, images: Sequence[Tensor], domain: str | None
+    ) -> list[tuple[PanopticLabel, Tensor]]:
+        """Labels and features. Only images of one size share a pass, so none is padded."""
+        taught: list[tuple[PanopticLabel, Tensor]] = []
+        with self.teacher.recalling(domain) as memory:
+            for _, group in groupby(images, lambda image: image.shape):
+                output = self.teacher.run(list(group), memory)
+                labels = output.predict(threshold=self.keys.THRESHOLD)
+                taught += zip(labels, output.features(), strict=True)
+        return taught
 
     def _report(self, labels: list[PanopticLabel]) -> None:
         covered = sum(float((label.ids != UNKNOWN).float().mean()) for label in labels) / len(
@@ -94,3 +106,11 @@ class SelfTraining(Method):
                 "on the source, or lower UDA.SELF_TRAINING.THRESHOLD",
                 PATIENCE,
             )
+
+
+def _state(network: Network) -> list[Tensor]:
+    return list(network.state_dict(keep_vars=True).values())
+
+
+def _can_change(value: Tensor) -> bool:
+    return value.requires_grad if isinstance(value, nn.Parameter) else value.is_floating_point()

@@ -24,7 +24,7 @@ from torchvision.ops import (
 from ..structures import PanopticLabel, Size
 from .backbone import STRIDES
 from .loss import Match, Queries, dice_loss
-from .network import Memory
+from .memory import Memory
 from .points import Points
 from .transformer import MLP, DecoderLayer, EncoderLayer, Grid, tokens
 
@@ -147,12 +147,7 @@ class DetrHead(nn.Module):
         projected = self.input_projection(maps[-1])
         if memory is not None:
             projected = projected + memory(projected)
-        grid = Grid(projected, sizes, STRIDES[-1])
-        inside, positions = grid.inside(), grid.positions(self.frequencies, torch.float32)
-        encoded = tokens(projected).float()
-        for layer in self.encoder:
-            assert isinstance(layer, EncoderLayer)
-            encoded = layer.feed_forward(layer.attend_self(encoded, positions, inside))
+        encoded, inside, positions = self._encode(projected, sizes)
 
         place = self.query_position_embeddings.weight
         state, layers = place.new_zeros(len(sizes), *place.shape), []
@@ -167,8 +162,7 @@ class DetrHead(nn.Module):
 
         with torch.autocast(states.device.type, enabled=False):  # bfloat16 cannot place a box
             class_logits, boxes = self.classifier(states), self.bbox_predictor(states).sigmoid()
-        dense_logits = self.dense_classifier(encoded.transpose(1, 2).reshape(projected.shape))
-        dense_logits = F.interpolate(dense_logits, maps[0].shape[2:], mode="bilinear")
+        dense_logits = self._classify_cells(encoded, maps)
         skips = [adapt(x) for adapt, x in zip(self.mask_head.adapters, maps[2::-1], strict=True)]
         images: list[Queries] = []
         for i, size in enumerate(sizes):
@@ -185,3 +179,21 @@ class DetrHead(nn.Module):
                 )
             )
         return images, maps[-1], dense_logits
+
+    def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
+        """Those alone, without a memory."""
+        return self._classify_cells(self._encode(self.input_projection(maps[-1]), sizes)[0], maps)
+
+    def _encode(self, projected: Tensor, sizes: Sequence[Size]) -> tuple[Tensor, Tensor, Tensor]:
+        """The encoder's output, which cells are inside their image, and their positions."""
+        grid = Grid(projected, sizes, STRIDES[-1])
+        inside, positions = grid.inside(), grid.positions(self.frequencies, torch.float32)
+        encoded = tokens(projected).float()
+        for layer in self.encoder:
+            assert isinstance(layer, EncoderLayer)
+            encoded = layer.feed_forward(layer.attend_self(encoded, positions, inside))
+        return encoded, inside, positions
+
+    def _classify_cells(self, encoded: Tensor, maps: Sequence[Tensor]) -> Tensor:
+        logits = self.dense_classifier(encoded.transpose(1, 2).unflatten(2, maps[-1].shape[2:]))
+        return F.interpolate(logits, maps[0].shape[2:], mode="bilinear")

@@ -15,6 +15,7 @@ from detectron2.config import CfgNode
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from .. import ranks
 from ..structures import UNKNOWN, PanopticLabel, Size
 from .points import Points
 
@@ -81,10 +82,11 @@ class HungarianLoss:
         self, images: Sequence[Queries], labels: Sequence[PanopticLabel]
     ) -> dict[str, Tensor]:
         parts = [self._one_image(*pair) for pair in zip(images, labels, strict=True)]
+        counts = [sum(part[name].count for part in parts) for name in parts[0]]
+        divisors = ranks.normaliser(images[0].class_logits.new_tensor(counts))
         return {
-            f"loss_{name}": torch.stack([part[name].total for part in parts]).sum()
-            / max(sum(part[name].count for part in parts), 1)
-            for name in parts[0]
+            f"loss_{name}": torch.stack([part[name].total for part in parts]).sum() / divisor
+            for name, divisor in zip(parts[0], divisors, strict=True)
         }
 
     def _one_image(self, image: Queries, label: PanopticLabel) -> dict[str, _Term]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..structures import PanopticLabel, Size
 from .backbone import STRIDES
 from .loss import Match, Queries, dice_loss
-from .network import Memory
+from .memory import Memory
 from .points import MASK_STRIDE, Points
 from .transformer import MLP, DecoderLayer, Grid, tokens
 
@@ -118,6 +118,10 @@ class MaskDecoderHead(nn.Module):
             strict=True,
         )
         return [EmbeddedQueries(*parts) for parts in per_image], levels[0], dense_logits
+
+    def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
+        """Those alone, without a memory."""
+        return self.dense_classifier(self._top_down(maps)[0])
 
     def _top_down(self, maps: Sequence[Tensor]) -> list[Tensor]:
         levels: list[Tensor] = []

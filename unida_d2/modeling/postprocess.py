@@ -1,22 +1,20 @@
 """From per-query masks to one panoptic label, and from that to Detectron2's outputs."""
 
-import math
 from collections.abc import Collection
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ..data.classes import Classes
-from ..structures import UNKNOWN, PanopticLabel, Size
+from ..structures import UNKNOWN, PanopticLabel, Size, enlarge
 from .loss import Queries
 from .points import MASK_STRIDE
+from .semantic import VALUES_AT_ONCE
 
 OUTPUTS = ("panoptic_seg", "sem_seg", "instances")
-_VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of queries
 
 
 def merge_queries(
@@ -33,13 +31,10 @@ def merge_queries(
     ids = classes.new_full(size, UNKNOWN)
     mask_areas = []
     if len(kept):
-        rows, columns = (math.ceil(n / MASK_STRIDE) for n in image.size)
-        logits = image.mask_logits(kept)[:, :rows, :columns].contiguous()
-        step = max(1, _VALUES_AT_ONCE // ids.numel())
+        logits, step = image.mask_logits(kept), max(1, VALUES_AT_ONCE // ids.numel())
         for first in range(0, len(kept), step):
-            for row, mask in enumerate(
-                _enlarge(logits[first : first + step], image.size, size), first
-            ):
+            masks = enlarge(logits[first : first + step], MASK_STRIDE, image.size, size)
+            for row, mask in enumerate(masks, first):
                 held = mask > 0
                 mask_areas.append(held.count_nonzero())
                 claim = mask.sigmoid_().mul_(scores[kept[row]])
@@ -54,16 +49,6 @@ def merge_queries(
     claims = confidence.new_zeros(size[0], len(label) + 1).scatter_add_(1, ids, confidence).sum(0)
     sure = claims[1:] > keys.MASK_THRESHOLD * areas * label.scores()
     return label.select(whole & sure).merge_stuff(isthing)
-
-
-def _enlarge(logits: Tensor, image_size: Size, size: Size) -> Tensor:
-    """Resize to `size`. The last cells may reach past the image, so scale first and then cut."""
-    scale = [
-        MASK_STRIDE * new / old * (1 + 1e-9) for new, old in zip(size, image_size, strict=True)
-    ]
-    return F.interpolate(logits[None], scale_factor=scale, mode="bilinear")[
-        0, :, : size[0], : size[1]
-    ]
 
 
 def detectron2_outputs(

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from detectron2.config import CfgNode
@@ -19,8 +18,9 @@ from .detr import DetrHead
 from .detr_weights import load_detector
 from .loss import HungarianLoss, Queries
 from .mask_decoder import MaskDecoderHead
-from .network import Memory, Network, autocast
-from .postprocess import OUTPUTS, detectron2_outputs, merge_queries
+from .memory import Memory, Site
+from .network import Network
+from .postprocess import merge_queries
 
 HEADS: dict[str, type[MaskDecoderHead | DetrHead]] = {
     "mask_decoder": MaskDecoderHead,
@@ -31,9 +31,8 @@ HEADS: dict[str, type[MaskDecoderHead | DetrHead]] = {
 @META_ARCH_REGISTRY.register()
 class UniDAformer(Network):
     backbone: Backbone
-    pixel_mean: Tensor
-    pixel_std: Tensor
     isthing: Tensor
+    class_layers = ("head.classifier", "head.dense_classifier")
 
     def __init__(self, cfg: CfgNode, classes: Classes | None = None) -> None:
         """`classes` default to those of `DATASETS.TRAIN`."""
@@ -41,11 +40,10 @@ class UniDAformer(Network):
         self.keys = keys = cfg.MODEL.UNIDAFORMER
         check_choice("MODEL.UNIDAFORMER.HEAD", keys.HEAD, HEADS)
         check_choice("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, dict(iter(BACKBONE_REGISTRY)))
-        check_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ("RGB", "BGR"))
         if keys.WIDTH % math.lcm(4, keys.NUM_HEADS):
             raise UserError("MODEL.UNIDAFORMER.WIDTH must be a multiple of 4 and of NUM_HEADS")
         self.classes = classes or source_classes(cfg)
-        self.bgr, self.precision = cfg.INPUT.FORMAT == "BGR", cfg.UDA.PRECISION
+        self.read_input_keys(cfg)
 
         self.backbone = build_backbone(cfg)
         shapes = self.backbone.output_shape()
@@ -57,63 +55,39 @@ class UniDAformer(Network):
         if keys.HEAD == "detr" and keys.DETR.PRETRAINED and not cfg.MODEL.WEIGHTS:
             load_detector(keys.DETR.PRETRAINED, self.backbone, self.head)
 
-        for name, values in (
-            ("pixel_mean", cfg.MODEL.PIXEL_MEAN),
-            ("pixel_std", cfg.MODEL.PIXEL_STD),
-        ):
-            self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
+        self.dense_widths = [len(self.classes.isthing)]
+        self.memory_sites = [Site(keys.WIDTH, keys.WIDTH)]
         self.register_buffer("isthing", torch.tensor(self.classes.isthing), persistent=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "QueryOutput":
-        sizes = [(image.shape[1], image.shape[2]) for image in images]
-        height, width = (
-            math.ceil(max(n) / self.divisor) * self.divisor for n in zip(*sizes, strict=True)
-        )
-        batch = self.pixel_mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
-        for slot, image, (rows, columns) in zip(batch, images, sizes, strict=True):
-            image = self._swap_channels(image.to(self.device))
-            slot[:, :rows, :columns] = (image - self.pixel_mean) / self.pixel_std
-        with autocast(self.device, self.precision):
-            queries, features, dense_logits = self.head(
-                pyramid(self.backbone, batch), sizes, memory
-            )
-        return QueryOutput(self, queries, features, height // features.shape[2], dense_logits)
-
-    def forward(
-        self, batched_inputs: Sequence[dict[str, Any]], outputs: Sequence[str] = OUTPUTS
-    ) -> dict[str, Tensor] | list[dict[str, Any]]:
-        """Detectron2's interface. Each input has an "image" in `INPUT.FORMAT`.
-
-        In training it also has a "label" (a `PanopticLabel`), and the result is the losses.
-        Otherwise the result has `outputs` per image, at its "height" and "width" if given.
-        Images are then run one by one, so that none's result depends on the others.
-        """
-        images = [self._swap_channels(x["image"]) for x in batched_inputs]
-        if self.training:
-            return self.run(images).losses([x["label"] for x in batched_inputs])
-        results = []
-        for x, image in zip(batched_inputs, images, strict=True):
-            size = x.get("height", image.shape[1]), x.get("width", image.shape[2])
-            results.append(detectron2_outputs(self.predict(image, size), self.classes, outputs))
-        return results
-
-    def _swap_channels(self, image: Tensor) -> Tensor:
-        """Between RGB and `INPUT.FORMAT`, either way."""
-        return image.flip(0) if self.bgr else image
+        batch, sizes = self.batch(images, self.divisor)
+        with self.autocast():
+            maps = pyramid(self.backbone, batch)
+            queries, features, dense_logits = self.head(maps, sizes, memory)
+        stride = batch.shape[2] // features.shape[2]
+        return QueryOutput(self, sizes, queries, features, stride, dense_logits, maps)
 
 
 @dataclass
 class QueryOutput(NetworkOutput):
     network: UniDAformer
+    sizes: list[Size]
     images: list[Queries]
     feature_maps: Tensor  # (B, D, h, w)
     feature_stride: int
     dense: Tensor  # (B, C, H / 4, W / 4)
+    maps: list[Tensor]  # the backbone's
 
     def __getitem__(self, images: slice) -> "QueryOutput":
-        features, dense = self.feature_maps[images], self.dense[images]
-        return QueryOutput(self.network, self.images[images], features, self.feature_stride, dense)
+        return replace(
+            self,
+            sizes=self.sizes[images],
+            images=self.images[images],
+            feature_maps=self.feature_maps[images],
+            dense=self.dense[images],
+            maps=[x[images] for x in self.maps],
+        )
 
     def losses(self, labels: Sequence[PanopticLabel]) -> dict[str, Tensor]:
         return self.network.loss(self.images, labels)
@@ -122,8 +96,11 @@ class QueryOutput(NetworkOutput):
         cells = ([math.ceil(n / self.feature_stride) for n in image.size] for image in self.images)
         return [x[:, :h, :w] for x, (h, w) in zip(self.feature_maps, cells, strict=True)]
 
-    def dense_logits(self) -> list[Tensor]:
-        return [self.dense]
+    def dense_logits(self, with_memory: bool = True) -> list[Tensor]:
+        if with_memory:
+            return [self.dense]
+        with self.network.autocast():
+            return [self.network.head.dense_logits(self.maps, self.sizes)]
 
     @torch.no_grad()
     def predict(
@@ -133,5 +110,5 @@ class QueryOutput(NetworkOutput):
         threshold = keys.SCORE_THRESHOLD if threshold is None else threshold
         return [
             merge_queries(image, size, self.network.isthing, keys, threshold)
-            for image, size in zip(self.images, sizes or [i.size for i in self.images], strict=True)
+            for image, size in zip(self.images, sizes or self.sizes, strict=True)
         ]

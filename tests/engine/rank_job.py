@@ -1,0 +1,32 @@
+"""`train_net.py`, for tests of several processes. Each rank also saves its final state."""
+
+import os
+import signal
+import sys
+
+import torch
+from detectron2.utils import comm
+
+from unida_d2.cli.main import main
+from unida_d2.engine.stepper import Stepper
+from unida_d2.methods.self_training import SelfTraining
+
+run_step, pseudo_labels = Stepper.run_step, SelfTraining.pseudo_labels
+
+
+def watched_step(self):
+    if comm.get_rank() == 1 and os.getenv("KILL_AT") == str(self.iter):
+        os.kill(os.getpid(), signal.SIGKILL)
+    run_step(self)
+    if self.iter + 1 == self.cfg.SOLVER.MAX_ITER:
+        torch.save(self.learner.state_dict(), f"{self.cfg.OUTPUT_DIR}/rank{comm.get_rank()}.pt")
+
+
+def none_on_rank_1(self, *args):
+    return [x.select(x.classes < 0) if comm.get_rank() else x for x in pseudo_labels(self, *args)]
+
+
+Stepper.run_step, SelfTraining.pseudo_labels = watched_step, none_on_rank_1
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,0 +1,97 @@
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+from tests.helpers import NETWORKS, noise, same_state, street, trainer_for, write_dataset
+from unida_d2.engine import checkpoint
+from unida_d2.engine.predictor import Predictor
+from unida_d2.evaluation.forgetting import tables
+
+LOOKS = {"dark": lambda v: v // 4, "pale": lambda v: 190 + v // 4}
+
+
+@pytest.fixture
+def places(data, tmp_path):
+    """Two labelled sets that look unlike the source."""
+    for name, look in LOOKS.items():
+        write_dataset(tmp_path / name, [street(64, 96), street(60, 90)])
+        for file in (tmp_path / name / "images").iterdir():
+            Image.open(file).point(look).save(file)
+    return [str(tmp_path / name) for name in LOOKS]
+
+
+def outputs(file, domain):
+    network = Predictor.from_run(file).network
+    with network.recalling(domain and network.domains.named(domain)) as memory:
+        return network.run([noise()], memory).dense_logits()[0]
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_by_default_nothing_is_forgotten(kind, data, places, tmp_path):
+    values = {**data, **NETWORKS[kind], "UDA.TARGETS": places, "UDA.SOURCE_ITERS": 2}
+    values |= {"SOLVER.MAX_ITER": 6, "UDA.MEMORY.SHARE": 0.2, "UDA.SELF_TRAINING.THRESHOLD": 0}
+    values |= {"DATASETS.TEST": [data["DATASETS.TEST"], *places]}
+    run = tmp_path / "run"
+    results = trainer_for({**values, "UDA.TEST_DOMAINS": ["source", *places]}, run).train()
+    assert torch.equal(outputs(run, "source"), outputs(run / "model_source.pth", None))
+    assert torch.equal(outputs(run, "dark"), outputs(run / "model_target1.pth", "dark"))
+    assert not torch.equal(outputs(run, "dark"), outputs(run, "source"))
+    assert [results[name]["domains"]["chosen"] for name in places] == [{p: 2} for p in places]
+    lost = json.loads((run / "results_stages.json").read_text())["forgetting"]
+    assert {value for metric in lost.values() for value in metric.values()} == {0}
+
+    network = Predictor.from_run(run).network
+    size = sum(w.numel() for w in network.domains.memory(places[0]).parameters())
+    assert 0.1 < size / sum(w.numel() for w in network.shared_weights().values()) <= 0.2
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_etm_trains_shared_weights_but_no_earlier_memory(kind, data, places, tmp_path):
+    values = {**data, **NETWORKS[kind], "UDA.TARGETS": places, "UDA.SOURCE_ITERS": 0}
+    values |= {"UDA.METHODS": ("dha", "distillation", "self_training"), "UDA.MEMORY.KIND": "etm"}
+    trainer_for(values, tmp_path / "run").train()
+    first, last = (
+        checkpoint.read(tmp_path / f"run/model_{n}.pth")["model"] for n in ("target1", "final")
+    )
+    changed = {
+        key
+        for key in first
+        if first[key].shape == last[key].shape and (first[key] != last[key]).any()
+    }
+    assert any(key.startswith("backbone") for key in changed)
+    assert not any(key.startswith("domains.memories") for key in changed)
+    assert "loss_distillation" in (tmp_path / "run/metrics.json").read_text()
+
+
+def test_a_target_is_added_later_without_the_earlier_one(trained, data, places, tmp_path):
+    values = {**data, "UDA.MEMORY.SHARE": 0.2, "SOLVER.MAX_ITER": 2}
+    trainer_for(
+        {**values, "MODEL.WEIGHTS": trained, "UDA.TARGETS": places[0]}, tmp_path / "a"
+    ).train()
+    shutil.rmtree(places[0])
+    later = {**values, "MODEL.WEIGHTS": tmp_path / "a", "UDA.TARGETS": places[1]}
+    trainer_for(later, tmp_path / "b").train()
+    assert torch.equal(outputs(tmp_path / "b", data["UDA.TARGETS"]), outputs(trained, None))
+    assert torch.equal(outputs(tmp_path / "b", "dark"), outputs(tmp_path / "a", "dark"))
+    stages = json.loads((tmp_path / "b/results_stages.json").read_text())["stages"]
+    assert [row["stage"] for row in stages] == ["source", data["UDA.TARGETS"], *places]
+    again = trainer_for(later, tmp_path / "b", resume=True).learner.result()[1]
+    assert same_state(again.state_dict(), checkpoint.read(tmp_path / "b/model_final.pth")["model"])
+
+
+def test_forgetting_is_measured_from_a_domains_own_stage():
+    history = [
+        {"stage": stage, "scores": {"a": {"PQ": a, "domain": "fog"}, "b": {"PQ": b, "domain": "x"}}}
+        for stage, a, b in (("source", 10, 1), ("fog", 30, 2), ("night", 26.5, None))
+    ]
+    assert tables(history) == {
+        "PQ": {
+            "0. source": {"a": 10, "b": 1},
+            "1. fog": {"a": 30, "b": 2},
+            "2. night": {"a": 26.5, "b": None},
+            "forgetting": {"a": -3.5, "b": None},
+        }
+    }

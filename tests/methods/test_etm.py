@@ -1,0 +1,80 @@
+"""The losses against values worked out from the paper's formulas."""
+
+import math
+
+import pytest
+import torch
+
+from tests.helpers import DEEPLAB, noise, street, tiny_config, tiny_network
+from unida_d2.data.samples import Batch, SourceSample
+from unida_d2.methods.adversarial import DoubleHinge, PlainGAN, discriminator
+from unida_d2.methods.distillation import Distillation, soft_cross_entropy
+from unida_d2.modeling.memory import MemorySpec
+
+
+def test_dha_values():
+    source, target = torch.tensor([2.0, -0.5]), torch.tensor([-3.0, 0.5, 1.0])
+    assert DoubleHinge.segmenter_loss(source, target) == 0.75 + 0.5
+    assert DoubleHinge.segmenter_loss(target, source) == 0  # one hinge, after the means
+    assert DoubleHinge.discriminator_loss(source, target) == pytest.approx(1.5 / 2 + 3.5 / 3)
+
+
+def test_gan_values():
+    three_to_one = torch.tensor([math.log(3)])  # the odds of being source
+    assert PlainGAN.segmenter_loss(None, three_to_one) == pytest.approx(math.log(4 / 3))
+    both = PlainGAN.discriminator_loss(three_to_one, three_to_one)
+    assert both == pytest.approx((math.log(4 / 3) + math.log(4)) / 2)
+
+
+def test_distillation_value():
+    old, new = (torch.tensor([2 * math.log(odds), 0.0]).view(2, 1, 1) for odds in (3, 4))
+    expected = -(0.75 * math.log(0.8) + 0.25 * math.log(0.2))
+    assert soft_cross_entropy([new], [old], 2.0) == pytest.approx(expected)
+
+
+def test_the_published_shapes():
+    judge = discriminator(18, 64).to("meta")
+    assert judge(torch.empty(1, 18, 512, 1024, device="meta")).shape == (1, 1, 16, 32)
+    assert [layer.out_channels for layer in judge[::2]] == [64, 128, 256, 512, 1]
+
+
+def reaches(loss, tensors):
+    gradients = torch.autograd.grad(loss, tensors, allow_unused=True, retain_graph=True)
+    return any(g is not None and g.any() for g in gradients)
+
+
+@pytest.mark.parametrize(("kind", "through_source"), [(DoubleHinge, True), (PlainGAN, False)])
+def test_which_side_gets_a_gradient(kind, through_source):
+    network = tiny_network(settings=DEEPLAB)
+    method = kind(tiny_config(DEEPLAB), network)
+    source, target = network.run([noise()]), network.run([noise(seed=1) // 4])
+    fooling, telling = method.losses(None, source, target).values()
+    if not fooling:  # the hinge is open for one of the two orders
+        source, target = target, source
+        fooling, telling = method.losses(None, source, target).values()
+    judges = list(method.parameters())
+    assert [reaches(fooling, x) for x in (source.logits, target.logits, judges)] == [
+        through_source,
+        True,
+        False,
+    ]
+    assert reaches(telling, judges) and not reaches(telling, source.logits + target.logits)
+
+
+def test_distillation_starts_at_the_second_target_and_spares_the_memory():
+    network = tiny_network(settings=DEEPLAB).eval()
+    method = Distillation(tiny_config(DEEPLAB), network)
+    batch, found = Batch([SourceSample(noise(), street())], []), []
+    network.domains.meet("source", [noise()])
+    for name in ("first", "second"):
+        network.domains.meet(name, [noise()], network.new_memory(MemorySpec()))
+        method.start_stage(network, None)
+        network.heads[0].branches[0].bias.data[0] += 1
+        output = network.run([noise()], network.domains.memory(name))
+        found.append(method.losses(batch, output, output))
+    assert found[0] == {}
+    loss, old = found[1]["loss_distillation"], method.previous.run([noise()]).pixel_logits()
+    main, auxiliary = map(soft_cross_entropy, network.run([noise()]).pixel_logits(), old, [2, 2])
+    assert torch.allclose(loss, 0.2 * main + 0.02 * auxiliary)
+    assert reaches(loss, list(network.backbone.parameters())[:1])
+    assert not reaches(loss, list(network.domains.parameters()))

@@ -1,0 +1,108 @@
+"""Runs a job in every process of a distributed run: NCCL on GPUs, gloo on CPUs."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from detectron2.engine import launch
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
+
+from ..allocator import reuse_freed_memory
+from ..compat import make_local_group
+from ..errors import UserError
+from .hooks import TERMINATED
+
+Job = Callable[[], object]
+# The other ranks wait while the first prepares and checks the data. A dead rank is seen at once.
+_PATIENCE = timedelta(hours=3)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    per_machine: int = 1  # processes
+    machines: int = 1
+    machine: int = 0
+    address: str = "auto"
+
+
+def run_everywhere(job: Job, cluster: Cluster, device: str) -> None:
+    """In processes of our own, or in this one if torchrun started it or one is enough."""
+    on_gpus, size = device.startswith("cuda"), cluster.per_machine * cluster.machines
+    if (
+        min(cluster.per_machine, cluster.machines) < 1
+        or not 0 <= cluster.machine < cluster.machines
+    ):
+        raise UserError("--num-gpus and --num-machines start at 1, and --machine-rank at 0")
+    if int(os.getenv("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
+        if size > 1:
+            raise UserError("torchrun has started the processes: leave out --num-gpus")
+        if on_gpus:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
+        _in_group(job, int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+    elif size == 1:
+        job()
+    elif cluster.machines > 1 and cluster.address == "auto":
+        raise UserError("--num-machines needs --dist-url tcp://HOST:PORT, the address of machine 0")
+    elif on_gpus and cluster.per_machine > (count := torch.cuda.device_count()):
+        raise UserError(f"--num-gpus {cluster.per_machine}: this machine has {count}")
+    else:
+        _start(partial(_reporting, job), cluster, on_gpus)
+
+
+def _start(job: Job, cluster: Cluster, on_gpus: bool) -> None:
+    def pass_on(*_: Any) -> None:
+        for child in multiprocessing.active_children():
+            child.terminate()
+
+    previous = signal.signal(signal.SIGTERM, pass_on)
+    try:
+        if on_gpus:
+            place = cluster.per_machine, cluster.machines, cluster.machine, cluster.address
+            launch(job, *place, timeout=_PATIENCE)
+        else:  # Detectron2's `launch` insists on CUDA
+            with tempfile.TemporaryDirectory() as folder:
+                meeting = Path(folder, "ranks").as_uri()
+                address = meeting if cluster.address == "auto" else cluster.address
+                threads = max(1, torch.get_num_threads() // cluster.per_machine)
+                start_processes(_cpu_rank, (job, cluster, address, threads), cluster.per_machine)
+    except ProcessExitedException as error:
+        if error.exit_code in (TERMINATED, -signal.SIGTERM):
+            raise SystemExit(TERMINATED) from None
+        raise UserError(f"{error}; the other processes were stopped") from error
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _cpu_rank(local_rank: int, job: Job, cluster: Cluster, address: str, threads: int) -> None:
+    torch.set_num_threads(threads)
+    reuse_freed_memory()
+    rank = cluster.machine * cluster.per_machine + local_rank
+    size = cluster.machines * cluster.per_machine
+    dist.init_process_group("gloo", address, _PATIENCE, world_size=size, rank=rank)
+    _in_group(job, cluster.per_machine)
+
+
+def _in_group(job: Job, per_machine: int) -> None:
+    make_local_group(per_machine)
+    job()
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def _reporting(job: Job) -> None:
+    """In a child process, a user's mistake would reach the parent wrapped in a traceback."""
+    try:
+        job()
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")

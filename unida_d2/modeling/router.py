@@ -1,0 +1,65 @@
+"""Tells which domain a picture is from, by statistics of fixed features.
+
+The features are those of two layers of random filters. They depend on no trained weight, so the
+statistics of a domain stay true long after its pictures are gone.
+"""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_THUMBNAIL = 64, 128
+_CHANNELS = 32
+WIDTH = 2 * (3 * 4 + 2 * _CHANNELS)
+_RIDGE = 0.01  # of each feature's variance; 200 pictures do not fix a covariance this wide
+
+
+class Router(nn.Module):
+    """Linear discriminant analysis, grown one domain at a time."""
+
+    fine: Tensor
+    coarse: Tensor
+    means: Tensor  # (domains, WIDTH)
+    covariance: Tensor  # (WIDTH, WIDTH) the sum of the domains'
+    weights: Tensor  # (domains, WIDTH + 1) with the bias
+
+    def __init__(self, domains: int = 0) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(0)
+        for name, inputs in (("fine", 3), ("coarse", _CHANNELS)):
+            filters = torch.randn(_CHANNELS, inputs, 3, 3, generator=generator)
+            self.register_buffer(name, filters - filters.mean((2, 3), keepdim=True))
+        self.register_buffer("means", torch.zeros(domains, WIDTH))
+        self.register_buffer("covariance", torch.zeros(WIDTH, WIDTH))
+        self.register_buffer("weights", torch.zeros(domains, WIDTH + 1))
+
+    def describe(self, image: Tensor) -> Tensor:
+        """(WIDTH,) for a (3, H, W) RGB image: colour in four bands, and the strength of edges."""
+        small = F.interpolate(image[None].cpu(), _THUMBNAIL, mode="bilinear", antialias=True)
+        small = small.to(self.fine) / 255
+        fine = F.conv2d(small, self.fine, stride=2).relu_()
+        coarse = F.conv2d(fine, self.coarse, stride=2).relu_()
+        grey = small.mean(1, keepdim=True)
+        bands = torch.cat([grey, small[:, ::2] - grey], 1).reshape(3 * 4, -1)
+        spread = [bands.std(1), *(f(x[0].flatten(1), 1) for x in (fine, coarse) for f in _MOMENTS)]
+        return torch.cat([bands.mean(1), (torch.cat(spread) + 1e-3).log()])
+
+    def learn(self, index: int, images: Iterable[Tensor]) -> None:
+        """Add a domain, or renew the one at `index`."""
+        vectors = torch.stack([self.describe(image) for image in images])
+        mean = vectors.mean(0, keepdim=True)
+        self.means = torch.cat([self.means[:index], mean, self.means[index + 1 :]])
+        self.covariance += (vectors - mean).T @ (vectors - mean) / len(vectors)
+        covariance, centre = self.covariance.double(), self.means.double().mean(0)
+        ridge = _RIDGE * covariance.diagonal() + 1e-6
+        weights = torch.linalg.solve(covariance + ridge.diag(), (self.means - centre).T).T
+        bias = -(weights * (self.means + centre)).sum(1, keepdim=True) / 2
+        self.weights = torch.cat([weights, bias], 1).float()
+
+    def forward(self, image: Tensor) -> int:
+        return int((self.weights[:, :-1] @ self.describe(image) + self.weights[:, -1]).argmax())
+
+
+_MOMENTS = (torch.mean, torch.std)
