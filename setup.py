@@ -6,6 +6,10 @@ setup(
     # configs/ is installed inside the package, so that the command finds it from any folder.
     packages=[*find_packages(include=["unida_d2*"]), "unida_d2.configs"],
     package_dir={"unida_d2": "unida_d2", "unida_d2.configs": "configs"},
-    package_data={"unida_d2": ["py.typed"], "unida_d2.configs": ["*.yaml", "*/*.yaml"]},
+    package_data={
+        "unida_d2": ["py.typed"],
+        "unida_d2.report": ["*.html"],
+        "unida_d2.configs": ["*.yaml", "*/*.yaml"],
+    },
     include_package_data=False,
 )

@@ -11,7 +11,7 @@ from unida_d2.cli.main import main
 from unida_d2.engine.stepper import Stepper
 from unida_d2.methods.self_training import SelfTraining
 
-run_step, pseudo_labels = Stepper.run_step, SelfTraining.pseudo_labels
+run_step, teach = Stepper.run_step, SelfTraining._teach
 
 
 def watched_step(self):
@@ -23,10 +23,11 @@ def watched_step(self):
 
 
 def none_on_rank_1(self, *args):
-    return [x.select(x.classes < 0) if comm.get_rank() else x for x in pseudo_labels(self, *args)]
+    taught = teach(self, *args)
+    return [(x.select(x.classes < 0) if comm.get_rank() else x, maps) for x, maps in taught]
 
 
-Stepper.run_step, SelfTraining.pseudo_labels = watched_step, none_on_rank_1
+Stepper.run_step, SelfTraining._teach = watched_step, none_on_rank_1
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

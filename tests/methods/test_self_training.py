@@ -9,7 +9,7 @@ from unida_d2.data.loader import TrainLoader
 from unida_d2.data.stages import build_stages
 from unida_d2.engine.learner import Learner
 from unida_d2.methods.frozen_features import FrozenFeatures
-from unida_d2.methods.self_training import PATIENCE
+from unida_d2.methods.health import PATIENCE
 
 PAPER = {
     "UDA.HMC.DISTANCE": "l1",
@@ -35,7 +35,7 @@ def started(settings, head="mask_decoder"):
 def test_the_teacher_is_untouched_by_training_mode(head, data):
     learner, method, _, batch = started({**data, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head)
     before = copy.deepcopy(method.teacher.state_dict())
-    first, second = (method.pseudo_labels(batch.target)[0] for _ in range(2))
+    first, second = (method.explain(batch.target[0], None)["HMC_pixel"] for _ in range(2))
     assert len(first)
     assert torch.equal(first.ids, second.ids)
     with EventStorage():

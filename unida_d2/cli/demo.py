@@ -52,7 +52,7 @@ def run(args: Namespace) -> None:
         old, new = (format_score(r[name]["panoptic_seg"]["PQ"]) for r in (before, after))
         print(f"PQ on {Path(name).name}: {old} before adaptation, {new} after")
     _compare(run_folder, cfg.DATASETS.TEST[-1]).save(folder / "before_after.png")
-    print(f"Pictures: {folder / 'before_after.png'}")
+    print(f"Pictures: {folder / 'before_after.png'}\nReport: {run_folder / 'report.html'}")
 
 
 def _compare(run_folder: Path, dataset: str, count: int = 5) -> Image.Image:

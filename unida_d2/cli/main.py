@@ -11,6 +11,15 @@ from .. import __version__
 from ..allocator import reuse_freed_memory
 from ..errors import UserError
 
+_RUN = "a training's OUTPUT_DIR, or one checkpoint"
+_DOMAIN = 'whose memory to use: "source", or a target\'s name or part of it'
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -57,15 +66,61 @@ def build_parser() -> argparse.ArgumentParser:
         help="the folder for contact sheets; default: %(default)s",
     )
 
-    predict = command("predict", "write panoptic labels and overlays for pictures")
-    predict.add_argument("run", metavar="RUN", help="a training's OUTPUT_DIR, or one checkpoint")
+    predict = command("predict", "write panoptic labels and overlays for pictures and video")
+    predict.add_argument("run", metavar="RUN", help=_RUN)
     predict.add_argument(
-        "images", metavar="IMAGES", nargs="+", type=Path, help="pictures, or folders of them"
+        "images", metavar="IMAGES", nargs="+", type=Path, help="pictures, folders of them, videos"
     )
     predict.add_argument(
         "--output", required=True, metavar="OUT", type=Path, help="a new or empty folder"
     )
+    predict.add_argument("--semantic", action="store_true", help="also PNGs of category ids")
+    predict.add_argument("--instances", action="store_true", help="also COCO instance results")
+    predict.add_argument(
+        "--no-overlays", dest="overlays", action="store_false", help="draw nothing"
+    )
+    predict.add_argument(
+        "--ids-from", metavar="JSON", type=Path, help="a COCO file to take image ids from"
+    )
+    predict.add_argument(
+        "--every", metavar="N", type=_positive, default=1, help="take every Nth frame of a video"
+    )
+    predict.add_argument("--domain", help=f"{_DOMAIN}; default: chosen for each picture")
+    predict.add_argument(
+        "--compare", action="store_true", help="draw without and with the memory, side by side"
+    )
     predict.add_argument("--device", help="cpu, cuda, cuda:1...; default: a GPU if there is one")
+    predict.add_argument("--precision", choices=("float32", "bfloat16"), help="default: the run's")
+    predict.add_argument(
+        "--batch-size", metavar="N", type=_positive, help="default: 8 on a GPU, 1 on a CPU"
+    )
+
+    export = command("export", "save a model for deployment")
+    export.add_argument("run", metavar="RUN", help=_RUN)
+    export.add_argument(
+        "--output",
+        required=True,
+        metavar="FILE",
+        type=Path,
+        help=".onnx; .pth, our weights without the training state; or .pkl, for plain Detectron2",
+    )
+    export.add_argument("--domain", help=f"{_DOMAIN}, which is folded in")
+    export.add_argument(
+        "--check-with",
+        metavar="PICTURE",
+        nargs="+",
+        type=Path,
+        help="to compare the ONNX model on; default: one that the run kept",
+    )
+
+    report = command("report", "write one HTML page on runs, finished or not")
+    report.add_argument("runs", metavar="RUN", nargs="+", type=Path, help="a training's OUTPUT_DIR")
+    report.add_argument(
+        "--output",
+        metavar="FILE",
+        type=Path,
+        help="default: report.html in RUN, or here for several",
+    )
 
     demo = command("demo", "train, adapt and score on generated toy streets")
     demo.add_argument(
@@ -83,7 +138,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:  # argparse gives `opts` only the first unbroken run of values
         args.opts += rest
     try:
-        if find_spec("detectron2") is None:
+        if args.command != "report" and find_spec("detectron2") is None:
             raise UserError(
                 "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
             )

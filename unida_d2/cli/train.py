@@ -19,8 +19,8 @@ from ..engine.trainer import Trainer
 from ..engine.weights import TIMM, load_weights, read_weights
 from ..errors import UserError
 from ..evaluation.matching import scored_classes
-from ..files import write_text
 from ..modeling import Network, build_network
+from ..report.page import FILE as REPORT
 from .console import log_to_console, log_to_file
 
 logger = logging.getLogger(__name__)
@@ -50,15 +50,16 @@ def train(cfg: CfgNode, resume: bool = False) -> Results:
         with log_to_file(folder / (f"log.txt.rank{rank}" if rank else "log.txt")):
             trainer.resume_or_load(resume)
             logger.debug("Config:\n%s", trainer.cfg.dump())
-            if rank == 0:
-                write_text(folder / "config.yaml", trainer.cfg.dump())
             devices = f"{ranks.count()} x " * (ranks.count() > 1) + cfg.MODEL.DEVICE
             logger.info("%d classes, on %s, into %s", len(classes), devices, folder)
             for stage in trainer.stages:
                 count = len(stage.target_files or stage.source_records)
                 logger.info("  %s: %d images, %d steps", stage.name, count, len(stage.steps))
             results = trainer.train()
-            logger.info("The model is %s", run_folder.find(folder))
+            if rank == 0:
+                logger.info(
+                    "The model is %s, and its report %s", run_folder.find(folder), folder / REPORT
+                )
     return results
 
 

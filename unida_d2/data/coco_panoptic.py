@@ -82,13 +82,20 @@ class Writer:
         segments = write_label(label, self.classes, self.label_file(name))
         self.enter(name, picture_name, label.size, segments)
 
-    def enter(self, name: str, picture_name: str, size: Size, segments: list[Record]) -> None:
-        """List a label that is already in `label_file(name)`."""
-        self.images.append(
-            {"id": name, "file_name": picture_name, "width": size[1], "height": size[0]}
-        )
+    def enter(
+        self,
+        name: str,
+        picture_name: str,
+        size: Size,
+        segments: list[Record],
+        notes: Record | None = None,
+    ) -> None:
+        """List a label that is already in `label_file(name)`. `notes` join the image's entry."""
+        image = {"id": name, "file_name": picture_name, "width": size[1], "height": size[0]}
+        image |= notes or {}
+        self.images.append(image)
         self.annotations.append(
-            {"image_id": name, "file_name": f"{name}.png", "segments_info": segments}
+            {"image_id": image["id"], "file_name": f"{name}.png", "segments_info": segments}
         )
 
 

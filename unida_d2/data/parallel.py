@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -27,3 +28,13 @@ def in_parallel(
             running.extend(pool.submit(work, later) for later in ahead)
             with reporting(report):
                 yield item, running.popleft().result()
+
+
+def read_ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same items. Each is made in a thread while the one before it is in use."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: list(islice(source, 1)))
+        while ready := coming.result():
+            coming = pool.submit(lambda: list(islice(source, 1)))
+            yield ready.pop()

@@ -1,6 +1,7 @@
 """One training step, on any number of devices and in any number of passes."""
 
 import time
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -25,13 +26,18 @@ from .solver import Solver
 class Stepper(TrainerBase):
     """Takes the place of Detectron2's `SimpleTrainer`. A step depends on its number alone."""
 
-    def __init__(self, cfg: CfgNode, learner: Learner, loader: TrainLoader) -> None:
+    def __init__(
+        self, cfg: CfgNode, learner: Learner, loader: TrainLoader, on_start: Callable[[Stage], None]
+    ) -> None:
+        """`on_start` sees each stage once the methods are ready, before its first step."""
         super().__init__()
+        self.on_start = on_start
         self.cfg, self.learner, self.data_loader = cfg, learner, loader
         self.batches = iter(loader)  # it starts at the first `next`
         self.model: Any = learner.train()
         self.solver: Solver | None = None
-        self.learning_norms: list[Any] = []
+        self.norms: Sequence[nn.Module] = []
+        self.learning_norms: Sequence[nn.Module] = []
 
     @property
     def optimizer(self) -> torch.optim.Optimizer | None:
@@ -58,6 +64,7 @@ class Stepper(TrainerBase):
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         if self.iter == stage.steps.start:
             self.learner.start_stage(stage)
+            self.on_start(stage)
             self.enter(stage)
         assert self.solver is not None
         for norm in self.norms:

@@ -1,7 +1,9 @@
 """Trains any network with any methods, on Detectron2's trainer."""
 
+import json
 import logging
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,12 +18,16 @@ from ..data.stages import Stage, build_stages, stage_at
 from ..errors import UserError
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.forgetting import History, stage_row, write_history
+from ..files import write_text
 from ..modeling import build_network
 from ..modeling.domains import SOURCE
+from ..report.page import FILE as REPORT
+from ..report.page import write_report
 from . import checkpoint, run_folder
 from .hooks import ProgressHook, TerminationHook
 from .learner import Learner
 from .scoring import Results, headline_scores, score, write_results
+from .showcase import draw_examples
 from .starting import check_resumable, settle
 from .stepper import Stepper
 from .weights import load_weights
@@ -46,7 +52,7 @@ class Trainer(DefaultTrainer):
 
         torch.manual_seed(cfg.SEED)
         self.learner = Learner(cfg, build_network(cfg, self.stages[0].reader.classes))
-        self._trainer = Stepper(cfg, self.learner, loader)
+        self._trainer = Stepper(cfg, self.learner, loader, partial(self._draw, at_start=True))
         self._claim = run_folder.claim(self.folder) if comm.is_main_process() else None
         comm.synchronize()  # the folder exists now
         self.register_hooks(self.build_hooks())
@@ -107,12 +113,19 @@ class Trainer(DefaultTrainer):
         """Run the remaining steps, and return the final model's results."""
         if self._newest:
             run_folder.check_unused(self.folder)  # `resume_or_load` was not called
+        main = comm.is_main_process()
         try:
+            if main:
+                write_text(self.folder / "config.yaml", self.cfg.dump())
+                categories = {"categories": self.learner.network.classes.to_coco()}
+                write_text(self.folder / "classes.json", json.dumps(categories))
             with closing(self._trainer.batches):
                 if self.start_iter < self.max_iter:
                     TrainerBase.train(self, self.start_iter, self.max_iter)
                 else:
                     self._score_stage(self.stages[-1], self.start_iter)
+            if main:
+                write_report([self.folder], self.folder / REPORT)
         finally:
             if self._claim:
                 self._claim.close()
@@ -144,21 +157,30 @@ class Trainer(DefaultTrainer):
             return period > 0 and done % period == 0
 
         if done == stage.steps.stop:
+            self._draw(stage)
             self._save(f"model_{self._short_name(stage)}.pth")
             self._score_stage(stage, done)
         else:
             if due(self.cfg.SOLVER.CHECKPOINT_PERIOD):
+                self._draw(stage)
                 self._save(f"model_{self.iter:07d}.pth")
             if not due(self.cfg.TEST.EVAL_PERIOD):
                 return
             self._score(done)
         self.storage.put_scalars(**headline_scores(self.results), smoothing_hint=False)
 
+    def _number(self, stage: Stage) -> int:
+        """Targets count from 1."""
+        return sum(1 for s in self.stages if s.target and s.steps.start <= stage.steps.start)
+
     def _short_name(self, stage: Stage) -> str:
         if stage is self.stages[-1]:
             return "final"
-        number = sum(1 for s in self.stages if s.target and s.steps.start <= stage.steps.start)
-        return f"target{number}" if stage.target else "source"
+        return f"target{self._number(stage)}" if stage.target else "source"
+
+    def _draw(self, stage: Stage, at_start: bool = False) -> None:
+        if stage.target and comm.is_main_process():
+            draw_examples(self.learner, stage, self.folder, self._number(stage), at_start)
 
     def _save_to_stop(self) -> None:
         self._trainer.batches.close()

@@ -2,6 +2,15 @@
 
 from .centroids import Centroids, class_examples
 from .slic import slic
-from .stages import STAGES, Evidence, Rules, calibrate
+from .stages import STAGES, Evidence, Rules, calibrate, calibration_steps
 
-__all__ = ["STAGES", "Centroids", "Evidence", "Rules", "calibrate", "class_examples", "slic"]
+__all__ = [
+    "STAGES",
+    "Centroids",
+    "Evidence",
+    "Rules",
+    "calibrate",
+    "calibration_steps",
+    "class_examples",
+    "slic",
+]

@@ -148,10 +148,17 @@ STAGES: dict[str, Callable[[PanopticLabel, Evidence], PanopticLabel]] = {
 
 
 @torch.no_grad()
+def calibration_steps(
+    label: PanopticLabel, evidence: Evidence, stages: Sequence[str] = tuple(STAGES)
+) -> list[PanopticLabel]:
+    """`label`, and the label after each of `stages`. A mask that one empties is dropped."""
+    steps = [label]
+    for name in stages:
+        steps.append(STAGES[name](steps[-1], evidence).drop_empty())
+    return steps
+
+
 def calibrate(
     label: PanopticLabel, evidence: Evidence, stages: Sequence[str] = tuple(STAGES)
 ) -> PanopticLabel:
-    """Run `stages` in order. A mask that one of them empties is dropped."""
-    for name in stages:
-        label = STAGES[name](label, evidence).drop_empty()
-    return label
+    return calibration_steps(label, evidence, stages)[-1]

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..data.samples import Batch
+from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..errors import UserError
 from ..modeling import Network
-from ..structures import NetworkOutput
+from ..structures import NetworkOutput, PanopticLabel
 
 
 class Method(nn.Module):
@@ -34,6 +34,10 @@ class Method(nn.Module):
 
     def finish_step(self, network: Network, stage: Stage) -> None:
         """After the optimiser's step."""
+
+    def explain(self, sample: TargetSample, domain: str | None) -> dict[str, PanopticLabel]:
+        """Named labels of the whole picture, for the report. It must change nothing."""
+        return {}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Optimiser groups for the method's own parameters. Their rates follow the schedule."""

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from .. import ranks
+from ..data.samples import TargetSample
 from ..data.stages import Stage
 from ..errors import check_choice
-from ..hmc import STAGES, Centroids, Evidence, Rules, calibrate, class_examples
+from ..hmc import STAGES, Centroids, Evidence, Rules, calibration_steps, class_examples
 from ..hmc.centroids import DISTANCES, Examples
 from ..modeling import Network
 from ..structures import PanopticLabel
@@ -90,17 +91,21 @@ class Calibrator(nn.Module):
         return ranks.total(total) / ranks.total(total.new_tensor(len(vectors)))
 
     def forward(
-        self, label: PanopticLabel, image: Tensor, file: str, features: Tensor
-    ) -> PanopticLabel:
-        """Calibrate the teacher's `label`. `features` are the teacher's."""
-        features = self.frozen(image, file) if self.frozen else features.float()
-        evidence = Evidence(
-            image.to(features.device), features, self.centroids, self.isthing, self.rules
-        )
-        label = calibrate(label, evidence, self.keys.STAGES)
-        if self.keys.CENTROID_SHARE > 0:
-            self.pending.append(self._examples(label, features))
-        return label
+        self, label: PanopticLabel, sample: TargetSample, features: Tensor, learn: bool
+    ) -> dict[str, PanopticLabel]:
+        """The label after each stage. `label` and `features` are the teacher's."""
+        features = self.frozen(sample.whole, sample.file) if self.frozen else features.float()
+        image = sample.whole.to(features.device)
+        evidence = Evidence(image, features, self.centroids, self.isthing, self.rules)
+        _, *steps = calibration_steps(label, evidence, self.keys.STAGES)
+        if learn and self.keys.CENTROID_SHARE > 0:
+            self.pending.append(self._examples(steps[-1], features))
+        named: dict[str, PanopticLabel] = {}
+        for name, step in zip(self.keys.STAGES, steps, strict=True):
+            while name in named:
+                name += "_again"
+            named[name] = step
+        return named
 
     def update(self, stage: Stage) -> None:
         """Eq. 6, with the labels calibrated since the last call."""

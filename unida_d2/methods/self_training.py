@@ -1,26 +1,21 @@
 """Online self-training with a momentum teacher whose labels HMC calibrates (Eq. 9)."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..modeling import Network
-from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
+from ..structures import NetworkOutput, PanopticLabel
 from .base import Method
 from .calibrator import Calibrator
-
-logger = logging.getLogger(__name__)
-
-PATIENCE = 20  # steps in a row without a pseudo-label, after which that is reported
+from .health import Health
 
 
 class SelfTraining(Method):
@@ -32,7 +27,7 @@ class SelfTraining(Method):
         self.teacher = copy.deepcopy(network).requires_grad_(False).eval()
         self.calibrator = Calibrator(cfg, network) if cfg.UDA.HMC.STAGES else None
         self.register_buffer("started", torch.tensor(False))
-        self.empty_steps = 0
+        self.health = Health(network.classes.names, network.dense_channels())
 
     def train(self, mode: bool = True) -> "SelfTraining":
         return super().train(False)  # the teacher has no dropout, and its statistics only follow
@@ -44,29 +39,38 @@ class SelfTraining(Method):
         if self.calibrator:
             self.calibrator.start(stage, lambda image: self._teach([image], stage.target)[0])
 
-    def pseudo_labels(
-        self, samples: Sequence[TargetSample], domain: str | None = None
-    ) -> list[PanopticLabel]:
-        """The labels of the whole pictures."""
+    def explain(self, sample: TargetSample, domain: str | None) -> dict[str, PanopticLabel]:
+        (teacher, first), *stages = self._label([sample], domain, learn=False)[0].items()
+        return {teacher: first} | {f"HMC_{name}": label for name, label in stages}
+
+    def _label(
+        self, samples: Sequence[TargetSample], domain: str | None, learn: bool
+    ) -> list[dict[str, PanopticLabel]]:
+        """Per picture: the teacher's label, and then that after each stage of HMC."""
         taught = self._teach([sample.whole for sample in samples], domain)
         return [
-            self.calibrator(label, sample.whole, sample.file, features)
-            if self.calibrator
-            else label
+            {"teacher": label}
+            | (self.calibrator(label, sample, features, learn) if self.calibrator else {})
             for sample, (label, features) in zip(samples, taught, strict=True)
         ]
 
     def prepare(self, batch: Batch) -> Batch:
-        whole = self.pseudo_labels(batch.target, batch.domain)
-        labels = [s.view.label(label) for s, label in zip(batch.target, whole, strict=True)]
-        self._report(labels)
+        labels = []
+        for sample, steps in zip(
+            batch.target, self._label(batch.target, batch.domain, learn=True), strict=True
+        ):
+            self.health.see_calibration(steps)
+            labels.append(sample.view.label(list(steps.values())[-1]))
+        self.health.see_labels(labels)
         labelled = [replace(s, label=label) for s, label in zip(batch.target, labels, strict=True)]
         return replace(batch, target=labelled)
 
     def losses(
         self, batch: Batch, source: NetworkOutput, target: NetworkOutput
     ) -> dict[str, Tensor]:
-        losses = target.losses([s.label for s in batch.target if s.label is not None])
+        labels = [s.label for s in batch.target if s.label is not None]
+        losses = target.losses(labels)
+        self.health.see_student(target, labels)
         return {f"{name}_target": self.keys.WEIGHT * loss for name, loss in losses.items()}
 
     @torch.no_grad()
@@ -93,19 +97,6 @@ class SelfTraining(Method):
                 labels = output.predict(threshold=self.keys.THRESHOLD)
                 taught += zip(labels, output.features(), strict=True)
         return taught
-
-    def _report(self, labels: list[PanopticLabel]) -> None:
-        covered = sum(float((label.ids != UNKNOWN).float().mean()) for label in labels) / len(
-            labels
-        )
-        get_event_storage().put_scalar("pseudo_label_coverage", covered)
-        self.empty_steps = 0 if covered else self.empty_steps + 1
-        if self.empty_steps == PATIENCE:
-            logger.warning(
-                "No pseudo-labels for %d steps, so nothing is learnt from the target: train longer "
-                "on the source, or lower UDA.SELF_TRAINING.THRESHOLD",
-                PATIENCE,
-            )
 
 
 def _state(network: Network) -> list[Tensor]:

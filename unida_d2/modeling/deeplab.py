@@ -88,12 +88,15 @@ class DeepLabOutput(NetworkOutput):
     logits: list[Tensor]
     logits_without_memory: list[Tensor]
 
+    def __post_init__(self) -> None:
+        self.dense_stride = self.network.keys.OUTPUT_STRIDE
+
     def __getitem__(self, images: slice) -> "DeepLabOutput":
         logits = ([x[images] for x in heads] for heads in (self.logits, self.logits_without_memory))
         return DeepLabOutput(self.network, self.sizes[images], self.feature_maps[images], *logits)
 
     def _own_cells(self, maps: Tensor, size: Size) -> Tensor:
-        rows, columns = (math.ceil(n / self.network.keys.OUTPUT_STRIDE) for n in size)
+        rows, columns = (math.ceil(n / self.dense_stride) for n in size)
         return maps[:, :rows, :columns]
 
     def enlarge(self, logits: Tensor, image_size: Size, size: Size) -> Tensor:

@@ -109,13 +109,13 @@ class MaskHead(nn.Module):
     ) -> Tensor:
         """One image. `encoded`: (N, D); `projected`: (D, h, w); `skips`: from `adapters`."""
         with torch.autocast(states.device.type, torch.bfloat16, projected.dtype == torch.bfloat16):
-            queries = self.to_query(states).unflatten(1, (self.heads, -1))
-            keys = self.to_key(encoded).unflatten(1, (self.heads, -1))
+            queries = self.to_query(states).view(states.shape[0], self.heads, -1)
+            keys = self.to_key(encoded).view(encoded.shape[0], self.heads, -1)
             scores = torch.einsum("qhd,nhd->qhn", queries, keys).float() / math.sqrt(keys.shape[2])
             attention = scores.masked_fill(~inside, -math.inf).flatten(1).softmax(1)
             attention = attention * (_ATTENTION_PEAK / attention.amax(1, keepdim=True))
-            attention = attention.view(len(states), self.heads, *projected.shape[1:])
-            x = torch.cat([projected.expand(len(states), -1, -1, -1), attention], 1)
+            attention = attention.view(-1, self.heads, *projected.shape[1:])
+            x = torch.cat([projected.expand(states.shape[0], -1, -1, -1), attention], 1)
             x = self.blocks[1](self.blocks[0](x.contiguous(memory_format=torch.channels_last)))
             for block, skip in zip(list(self.blocks)[2:], skips, strict=True):
                 x = block(F.interpolate(x, scale_factor=2) + skip)

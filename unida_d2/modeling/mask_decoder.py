@@ -139,4 +139,4 @@ class MaskDecoderHead(nn.Module):
 def _own_mask(embeddings: Tensor, mask_features: Tensor, shrink: int, inside: Tensor) -> Tensor:
     """(B, Q, N) the cells in each query's mask; all of the image for a query without any."""
     allowed = (embeddings @ F.avg_pool2d(mask_features, shrink).flatten(2) > 0) & inside
-    return torch.where(allowed.any(2, keepdim=True), allowed, inside)
+    return allowed | (inside & ~allowed.any(2, keepdim=True))

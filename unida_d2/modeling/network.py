@@ -42,6 +42,10 @@ class Network(nn.Module, ABC):
         """The name of the part that is pretrained: the backbone, without an FPN on top of it."""
         return "backbone.bottom_up" if hasattr(self.backbone, "bottom_up") else "backbone"
 
+    def dense_channels(self) -> Tensor:
+        """(C,) each class's channel in the dense logits."""
+        return torch.arange(len(self.classes.isthing))
+
     @abstractmethod
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> NetworkOutput:
         """One pass over (3, H, W) RGB images with values in 0..255, of any sizes."""

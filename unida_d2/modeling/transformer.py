@@ -22,8 +22,8 @@ def tokens(maps: Tensor) -> Tensor:
 class Grid:
     """Where the cells of a feature map lie in the images of a padded batch."""
 
-    def __init__(self, like: Tensor, sizes: Sequence[Size], stride: int) -> None:
-        cells = (torch.tensor(sizes, device=like.device) / stride).ceil()
+    def __init__(self, like: Tensor, sizes: Sequence[Size] | Tensor, stride: int) -> None:
+        cells = (torch.as_tensor(sizes).to(like.device) / stride).ceil()
         # (B, h) and (B, w): each cell's far edge as a share of its image; above 1 in the padding.
         self.y = torch.arange(1, like.shape[2] + 1, device=like.device) / cells[:, :1]
         self.x = torch.arange(1, like.shape[3] + 1, device=like.device) / cells[:, 1:]
@@ -62,7 +62,7 @@ class Attention(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None) -> Tensor:
         """`allowed`: (B, Q or 1, N), true where a query may look."""
         q, k, v = (
-            x.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            x.reshape(x.shape[0], x.shape[1], self.heads, -1).transpose(1, 2)
             for x in (self.q_proj(query), self.k_proj(key), self.v_proj(value))
         )
         mask = None if allowed is None else allowed[:, None]

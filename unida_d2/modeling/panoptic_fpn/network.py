@@ -90,6 +90,9 @@ class PanopticFPNNetwork(Network):
         self.feature_width = self.backbone.output_shape()[self.finest].channels
         self.memory_sites = [Site(self.feature_width, self.feature_width)]
 
+    def dense_channels(self) -> Tensor:
+        return self.channels
+
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "FPNOutput":
         batch, sizes = self.batch(images, self.backbone.size_divisibility or 1)
         with self.autocast():

@@ -1,0 +1,1 @@
+"""From files, folders and video to the files that `unida-d2 predict` writes."""

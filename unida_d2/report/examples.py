@@ -1,0 +1,54 @@
+"""The pictures that a run keeps for its report: examples/<target>/<picture>-<column>.jpg."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from ..files import replacing, write_text
+
+FOLDER = "examples"
+PICTURE, BEFORE, AFTER = "picture", "before", "after"
+
+
+@dataclass(frozen=True)
+class Examples:
+    target: str
+    columns: list[str]
+    rows: list[tuple[str, list[bytes | None]]]  # a picture's file, and a JPEG per column
+
+
+def _folder(run: Path, target: int) -> Path:
+    return run / FOLDER / f"{target:03d}"
+
+
+def describe(
+    run: Path, target: int, name: str, files: Sequence[str], columns: Sequence[str]
+) -> None:
+    index = {"target": name, "files": list(files), "columns": list(columns)}
+    write_text(_folder(run, target) / "index.json", json.dumps(index))
+
+
+def save(run: Path, target: int, row: int, drawings: Mapping[str, Image.Image]) -> None:
+    for column, drawing in drawings.items():
+        with replacing(_folder(run, target) / f"{row}-{column}.jpg") as partial:
+            drawing.save(partial, "JPEG", quality=80)
+
+
+def example_pictures(run: Path) -> list[Path]:
+    return sorted(run.glob(f"{FOLDER}/*/*-{PICTURE}.jpg"))
+
+
+def read(run: Path) -> list[Examples]:
+    found = []
+    for path in sorted(run.glob(f"{FOLDER}/*/index.json")):
+        index = json.loads(path.read_bytes())
+        present = {file.stem: file for file in path.parent.glob("*.jpg")}
+        rows = []
+        for row, name in enumerate(index["files"]):
+            files = (present.get(f"{row}-{column}") for column in index["columns"])
+            rows.append((name, [file and file.read_bytes() for file in files]))
+        found.append(Examples(index["target"], index["columns"], rows))
+    return found
