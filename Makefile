@@ -1,4 +1,5 @@
 # Every target first builds the environment in .env/, if it is missing or out of date.
+ENVIRONMENT ?= environment.yml
 ENV := $(CURDIR)/.env
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
 # Only micromamba's `create` is sure to take a YAML file.
@@ -20,10 +21,10 @@ lint: env
 
 env: .env/.installed
 
-.env/.created: environment.yml
+.env/.created: $(ENVIRONMENT)
 	$(if $(CONDA),,$(error micromamba, mamba or conda is needed. Get micromamba with: curl -L micro.mamba.pm/install.sh | bash))
 	if [ -d "$(ENV)/conda-meta" ]; then rm -rf "$(ENV)"; fi
-	$(CREATE) -y -p "$(ENV)" -f environment.yml
+	$(CREATE) -y -p "$(ENV)" -f $(ENVIRONMENT)
 	touch $@
 
 .env/.installed: .env/.created pyproject.toml setup.py

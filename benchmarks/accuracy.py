@@ -1,100 +1,99 @@
-"""Train and score on mini-streets. Stopped runs resume, and finished ones are only scored again."""
+"""Train and score on mini-streets. Stopped runs resume, and finished ones are not repeated."""
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 from tabulate import tabulate
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import machine  # noqa: E402
-from unida_d2.data.folders import datasets_root  # noqa: E402
+from benchmarks import machine
+from benchmarks.runner import Finished, Runner, Settings
+from unida_d2.data.folders import datasets_root
 
 TARGETS = ("fog", "night", "kitti")
 DETR_IMAGES = 3
-
-
-@dataclass(frozen=True)
-class Runner:
-    output: Path
-    overrides: Sequence[str]
-    jobs: int
-
-    def __call__(self, name: str, config: str, settings: dict[str, object]) -> dict[str, float]:
-        """One run of train_net.py; its PQ per test set."""
-        folder = self.output / name
-        folder.mkdir(parents=True, exist_ok=True)
-        words = [str(word) for pair in {**settings, "OUTPUT_DIR": folder}.items() for word in pair]
-        command = [
-            sys.executable,
-            str(ROOT / "train_net.py"),
-            "--config-file",
-            str(ROOT / "configs" / config),
-        ]
-        threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // self.jobs))}
-        print(f"{name}: progress is in {folder / 'console.txt'}", flush=True)
-        with (folder / "console.txt").open("a") as console:
-            command += ["--resume", *words, *self.overrides]
-            done = subprocess.run(command, stdout=console, stderr=console, env=os.environ | threads)
-        if done.returncode:
-            sys.exit(f"{name} failed: {(folder / 'console.txt').read_text().splitlines()[-1]}")
-        results = json.loads((folder / "results.json").read_text())
-        return {dataset: tasks["panoptic_seg"]["PQ"] for dataset, tasks in results.items()}
+Table = dict[str, dict[str, float]]
 
 
 def val(*domains: str) -> tuple[str, ...]:
     return tuple(f"mini_streets_{domain}_val" for domain in domains)
 
 
-def methods(run: Runner) -> dict[str, dict[str, float]]:
+def with_mean(scores: dict[str, float]) -> dict[str, float]:
+    ordered = {domain: scores[domain] for domain in ("day", *TARGETS) if domain in scores}
+    return {**ordered, "mean of targets": statistics.mean(scores[t] for t in TARGETS)}
+
+
+def single(run: Runner, prefix: str = "") -> Table:
     """PQ per method and domain. Each target has an adapted model of its own."""
-    source = run("source", "mini_streets/source.yaml", {})
-    start: dict[str, object] = {"MODEL.WEIGHTS": run.output / "source" / "model_final.pth"}
-    jobs = [
-        (
-            f"{method}_{target}",
-            f"mini_streets/{method}.yaml",
-            {**start, "UDA.TARGETS": f"mini_streets_{target}_train", "DATASETS.TEST": val(target)},
-        )
-        for method in ("hmc", "self_training")
-        for target in TARGETS
-    ]
+    source, config = run(f"{prefix}source", f"{prefix}source"), f"{prefix}hmc"
+    methods: dict[str, Settings] = {"self_training": {"UDA.HMC.STAGES": ()}, "hmc": {}}
+    jobs: dict[str, tuple[str, Settings]] = {}
+    for method, settings in methods.items():
+        for target in TARGETS:
+            data = {"UDA.TARGETS": f"mini_streets_{target}_train", "DATASETS.TEST": val(target)}
+            jobs[f"{prefix}{method}_{target}"] = config, {**source.weights, **settings, **data}
     # The control has the adaptation's steps, rates and batch size, but only source images.
-    jobs.append(
-        (
-            "source_longer",
-            "mini_streets/self_training.yaml",
-            {**start, "UDA.METHODS": (), "DATASETS.TEST": val("day", *TARGETS)},
-        )
-    )
-    with ThreadPoolExecutor(run.jobs) as pool:
-        done = dict(
-            zip((job[0] for job in jobs), pool.map(lambda job: run(*job), jobs), strict=True)
-        )
-    rows = {"source only": source, "source only, as many steps": done["source_longer"]}
+    control = {**source.weights, "UDA.METHODS": (), "DATASETS.TEST": val("day", *TARGETS)}
+    done = run.all({**jobs, f"{prefix}source_longer": (config, control)})
+    rows = {"source only": source.scores()}
+    rows["source only, as many steps"] = done[f"{prefix}source_longer"].scores()
     for title, method in (("self-training", "self_training"), ("self-training + HMC", "hmc")):
-        rows[title] = {
-            key: pq for target in TARGETS for key, pq in done[f"{method}_{target}"].items()
-        }
-    table = {
-        title: {key.split("_")[2]: pq for key, pq in row.items()} for title, row in rows.items()
-    }
-    return {
-        title: {**row, "mean": statistics.mean(row[t] for t in TARGETS)}
-        for title, row in table.items()
-    }
+        rows[title] = {t: done[f"{prefix}{method}_{t}"].scores()[t] for t in TARGETS}
+    return {title: with_mean(row) for title, row in rows.items()}
 
 
-def detr(run: Runner) -> dict[str, dict[str, float]]:
+def _with_forgetting(done: Finished, task: str, key: str, given: bool) -> dict[str, float]:
+    suffix = "_given" * given
+    lost = done.forgetting(key + suffix)
+    row = with_mean(done.scores(task + suffix, key))
+    return row | {f"forgetting: {domain}": lost[domain] for domain in ("day", "kitti", "fog")}
+
+
+def continual(run: Runner) -> Table:
+    """PQ of one model after kitti, fog and night."""
+    separate, source = single(run), run("source", "source")
+    done = run.all({name: (name, source.weights) for name in ("continual", "continual_etm")})
+    rows = {"source only": separate["source only"], "three models": separate["self-training + HMC"]}
+    for title, name in (("ETM", "continual_etm"), ("isolated memories", "continual")):
+        for given in (True, False):
+            how = "domain given" if given else "chosen"
+            rows[f"{title}, {how}"] = _with_forgetting(done[name], "panoptic_seg", "PQ", given)
+        counts = [tasks["domains"] for tasks in done[name].read().values()]
+        right = sum(count["chosen"].get(count["own"], 0) for count in counts)
+        rows[f"{title}, chosen"]["% right"] = (
+            100 * right / sum(sum(c["chosen"].values()) for c in counts)
+        )
+    return rows
+
+
+def semantic(run: Runner) -> Table:
+    """mIoU of DeepLab-v2 after kitti, fog and night, with the domain given as in ETM's paper."""
+    source = run("deeplab_source", "deeplab_source")
+    variants: dict[tuple[str, str], Settings] = {
+        ("source only, as many steps", "source_longer"): {"UDA.METHODS": ()},
+        ("AdaptSegNet", "adaptsegnet"): {"UDA.METHODS": "gan", "UDA.MEMORY.KIND": "none"},
+        ("+ memory", "memory"): {"UDA.METHODS": ("gan", "distillation")},
+        ("+ DHA", "dha"): {"UDA.METHODS": "dha", "UDA.MEMORY.KIND": "none"},
+        ("ETM: both", "etm"): {},
+        ("ETM, 1x1 branch alone", "local"): {"UDA.MEMORY.POOLED": False},
+        ("ETM, pooled branch alone", "pooled"): {"UDA.MEMORY.LOCAL": False},
+    }
+    done = run.all(
+        {f"deeplab_{n}": ("deeplab_etm", {**source.weights, **s}) for (_, n), s in variants.items()}
+    )
+    rows = {"source only": with_mean(source.scores("sem_seg", "mIoU"))}
+    for title, name in variants:
+        rows[title] = _with_forgetting(done[f"deeplab_{name}"], "sem_seg", "mIoU", given=True)
+    return rows
+
+
+def detr(run: Runner) -> Table:
     """PQ of the `detr` head on the few images that it is trained on, and after adapting to fog."""
     day, few = (
         (datasets_root() / "mini_streets" / "day_train").resolve(),
@@ -108,7 +107,7 @@ def detr(run: Runner) -> dict[str, dict[str, float]]:
             (few / folder).symlink_to(day / folder)
     (few / "panoptic.json").write_text(json.dumps(content))
     data: dict[str, object] = {"DATASETS.TRAIN": (str(few),), "DATASETS.TEST": (str(few),)}
-    results = {"detr, overfitted": run("detr", "mini_streets/detr_overfit.yaml", data)}
+    results = {"detr, overfitted": run("detr", "detr_overfit", data)}
     adapt = {
         "MODEL.WEIGHTS": run.output / "detr" / "model_final.pth",
         "UDA.TARGETS": "mini_streets_fog_train",
@@ -117,28 +116,41 @@ def detr(run: Runner) -> dict[str, dict[str, float]]:
         "SOLVER.IMS_PER_BATCH": 2,
         "UDA.HMC.START_IMAGES": 16,
     }
-    results["then 20 steps of HMC"] = run(
-        "detr_hmc", "mini_streets/detr_overfit.yaml", data | adapt
-    )
-    return {title: {f"its {DETR_IMAGES} images": pq[str(few)]} for title, pq in results.items()}
+    results["then 20 steps of HMC"] = run("detr_hmc", "detr_overfit", data | adapt)
+    return {
+        title: {f"its {DETR_IMAGES} images": done.scores()[str(few)]}
+        for title, done in results.items()
+    }
+
+
+TABLES: dict[str, Callable[[Runner], Table]] = {
+    "single": single,
+    "panoptic_fpn": lambda run: single(run, "panoptic_fpn_"),
+    "continual": continual,
+    "semantic": semantic,
+    "detr": detr,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", choices=TABLES, default="single")
     parser.add_argument(
-        "--detr", action="store_true", help="check that the detr head learns, instead"
+        "--detr", dest="table", action="store_const", const="detr", help="that table"
     )
     parser.add_argument("--output", type=Path, default=Path("output/accuracy"))
     parser.add_argument("--jobs", type=int, default=2, help="runs at once; they share the cores")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values for every run")
     args = parser.parse_args()
-    table = (detr if args.detr else methods)(Runner(args.output, args.opts, args.jobs))
-    rows = [{"PQ": title, **row} for title, row in table.items()]
-    print(tabulate(rows, "keys", tablefmt="github", floatfmt=".1f"))
+    table = TABLES[args.table](Runner(args.output, args.opts, args.jobs))
+    metric = "mIoU" if args.table == "semantic" else "PQ"
+    print(
+        tabulate([{metric: t, **row} for t, row in table.items()], "keys", "github", floatfmt=".1f")
+    )
     print(machine.describe())
     if args.json:
-        args.json.write_text(json.dumps({"machine": machine.describe(), "PQ": table}, indent=1))
+        args.json.write_text(json.dumps({"machine": machine.describe(), metric: table}, indent=1))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Importing this package loads neither torch nor Detectron2; reaching one of the n
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "add_unida_config": "config",

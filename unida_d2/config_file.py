@@ -98,7 +98,7 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
 
 def _convert(key: str, value: Any, like: Any) -> Any:
     """`value` in the type of `like`, where that loses nothing."""
-    if isinstance(like, str) and isinstance(value, str | int | float | None):
+    if isinstance(like, str) and isinstance(value, str | int | float | Path | None):
         return "" if value is None else str(value)
     if key not in _NAME_LISTS:
         value = _literal(value)

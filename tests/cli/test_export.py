@@ -59,9 +59,10 @@ def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
     )
 
 
-def test_a_graph_that_differs_is_not_written(trained, tmp_path, monkeypatch, capsys):
+def test_a_graph_that_differs_is_not_written(trained, data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(graph, "MASK_STRIDE", 5)
-    assert export(trained, tmp_path / "m.onnx") == 1
+    picture = f"{data['DATASETS.TRAIN']}/images/0.png"
+    assert export(trained, tmp_path / "m.onnx", "--check-with", picture) == 1
     assert "agrees with this one on only" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 

@@ -23,6 +23,14 @@ def scores(name, predicted, protocol=""):
     return results["panoptic_seg"] | results["sem_seg"]
 
 
+def test_etm_scores_labels_shrunk_to_1024x512(tmp_path):
+    ids = torch.ones(2, 2048, dtype=torch.int64)
+    name = write_dataset(tmp_path, [PanopticLabel.of(ids, [0])], CITYSCAPES.to_coco())
+    ids[:, ::2] = 0  # the columns that shrinking drops
+    got = [scores(name, PanopticLabel.of(ids, [0]), p)["mIoU"] for p in ("etm18", "cityscapes19")]
+    assert got == [100, 50]
+
+
 def test_the_class_sets():
     sizes = {name: (len(p.classes), sum(p.classes.isthing)) for name, p in PROTOCOLS.items()}
     assert list(sizes.values()) == [(16, 6), (13, 5), (19, 8), (18, 8), (13, 6)]

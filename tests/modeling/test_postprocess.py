@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.helpers import CAR, CLASSES, SKY, tiny_config
 from unida_d2.modeling.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.postprocess import merge_queries
+from unida_d2.structures import enlarge
 
 KEYS = tiny_config({"MODEL.UNIDAFORMER.MASK_THRESHOLD": 0.85}).MODEL.UNIDAFORMER
 
@@ -66,3 +69,15 @@ print(len(label), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read(
     segments, kilobytes = map(int, printed.split())
     assert segments == 30
     assert kilobytes < 2_000_000
+
+
+@given(st.integers(0, 9999), st.tuples(*[st.integers(1, 40)] * 4))
+def test_working_in_windows_equals_enlarging_whole_masks(seed, sides):
+    torch.manual_seed(seed)
+    image_size, size, logits = sides[:2], sides[2:], 9 * torch.randn(3, 10, 10) - 12
+    classes = F.one_hot(torch.tensor([CAR] * 3), 5) * torch.tensor([[5.0], [6.0], [4.0]])
+    queries = EmbeddedQueries(image_size, classes[None], None, torch.eye(3)[None], logits)
+    label = merge_queries(queries, size, torch.tensor(CLASSES.isthing), KEYS, 0.5)
+    masks = enlarge(logits, 4, image_size, size)
+    claims = masks.sigmoid() * (masks > 0) * classes.softmax(1)[:, CAR, None, None]
+    assert torch.allclose(label.confidence, claims.amax(0), atol=1e-4)

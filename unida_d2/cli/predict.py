@@ -3,7 +3,8 @@
 import logging
 from argparse import Namespace
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from tqdm import tqdm
 
@@ -43,7 +44,7 @@ def run(args: Namespace) -> None:
             writing_outputs(args.output, predictor.classes, forms) as outputs,
             ThreadPoolExecutor(1) as pool,
         ):
-            written = pool.submit(int)
+            written: Future[Any] = pool.submit(int)
             try:
                 for item, label, domain in tqdm(
                     results, "predicting", total, unit="picture", disable=None

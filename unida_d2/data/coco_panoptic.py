@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -21,17 +21,22 @@ from .id_maps import Runs, colour_ids
 from .images import DAMAGE, open_picture
 
 
-def read_label(record: Record) -> PanopticLabel:
-    """A record's ground truth. Its PNG and its list of segments must hold the same ids."""
+def read_label(
+    record: Record, pick: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> PanopticLabel:
+    """A record's ground truth. Its PNG and its list of segments must hold the same ids.
+
+    `pick` may cut the map down to some of its pixels, as long as it keeps every id.
+    """
     path, segments = record["pan_seg_file_name"], record["segments_info"]
     rows = {segment["id"]: row for row, segment in enumerate(segments, 1)}
     if 0 in rows:
         raise UserError(f"{path}: the JSON lists a segment 0, but that id means unlabelled")
     with open_picture(path) as picture, blame(path, *DAMAGE):
-        runs = Runs(colour_ids(picture))
+        runs = Runs(pick(colour_ids(picture)))
         # One channel holds colours if an optimiser made it so, and otherwise the ids themselves.
         if set(runs.values) - {0} != rows.keys() and len(picture.getbands()) == 1:
-            runs = Runs(np.asarray(picture).astype(np.int32))
+            runs = Runs(pick(np.asarray(picture).astype(np.int32)))
     absent, unlisted = rows.keys() - set(runs.values), set(runs.values) - rows.keys() - {0}
     if absent or unlisted:
         raise UserError(

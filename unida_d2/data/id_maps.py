@@ -11,15 +11,22 @@ from ..errors import UserError, blame
 from .images import DAMAGE, open_picture
 
 
+def find_runs(*maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat starts and lengths of the runs in which no map changes. None spans two rows."""
+    first = np.zeros(maps[0].shape, bool)
+    first[:, 0] = True
+    for pixels in maps:
+        first[:, 1:] |= pixels[:, 1:] != pixels[:, :-1]
+    starts = np.flatnonzero(first)
+    return starts, np.diff(starts, append=first.size)
+
+
 class Runs:
     """A 2-D map as runs of equal values, of which a label has a hundredth as many as pixels."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self.shape = pixels.shape
-        first = np.ones(pixels.shape, bool)
-        np.not_equal(pixels[:, 1:], pixels[:, :-1], out=first[:, 1:])
-        self.starts = np.flatnonzero(first)
-        self.lengths = np.diff(self.starts, append=pixels.size)
+        self.starts, self.lengths = find_runs(pixels)
         values, self.numbers = np.unique(pixels.ravel()[self.starts], return_inverse=True)
         self.values: list[int] = values.tolist()
 

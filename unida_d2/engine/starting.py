@@ -19,7 +19,8 @@ from .weights import TIMM, read_weights
 
 def settle(cfg: CfgNode, resumed: Checkpoint | None) -> tuple[CfgNode, History]:
     """A copy of `cfg` with nothing left open, and the scores of the start model's past stages."""
-    cfg, history = cfg.clone(), []
+    cfg = cfg.clone()
+    history: History = []
     cfg.defrost()
     if resumed:
         stored = checkpoint.stored_config(resumed)

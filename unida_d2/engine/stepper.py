@@ -41,7 +41,7 @@ class Stepper(TrainerBase):
 
     @property
     def optimizer(self) -> torch.optim.Optimizer | None:
-        return self.solver and self.solver.optimizer
+        return self.solver.optimizer if self.solver else None
 
     def enter(self, stage: Stage) -> Solver:
         """Each stage trains its own set of weights, as if it were a run of its own."""

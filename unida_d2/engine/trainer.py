@@ -43,7 +43,8 @@ class Trainer(DefaultTrainer):
         TrainerBase.__init__(self)
         self.folder = Path(cfg.OUTPUT_DIR)
         self._newest = run_folder.read_newest(self.folder)
-        self.cfg, self._start_history = cfg, _ = settle(cfg, self._newest and self._newest[1])
+        cfg, self._start_history = settle(cfg, self._newest[1] if self._newest else None)
+        self.cfg = cfg
         self.stages = build_stages(cfg)
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.results: Results = {}
@@ -96,9 +97,8 @@ class Trainer(DefaultTrainer):
                 f"{weights} leaves {', '.join(untrained)} untrained, so it cannot label a target: "
                 "give the source some steps with UDA.SOURCE_ITERS"
             )
-        if not self.stages[0].target or untrained:
-            return
-        self.history = self._start_history
+        if self.stages[0].target and not untrained:
+            self.history = self._start_history
 
     def _resume(self, file: Path, stored: checkpoint.Checkpoint) -> None:
         check_resumable(file, stored, self.cfg, self.learner.network.classes)

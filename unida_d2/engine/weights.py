@@ -49,7 +49,7 @@ def read_weights(weights: str) -> Checkpoint:
         model = create_timm_model("MODEL.WEIGHTS", weights.removeprefix(TIMM), pretrained=True)
         state = model.state_dict()
         for old, new in _TIMM_TO_DETECTRON2:
-            state = {re.sub(old, new, key): value for key, value in state.items()}  # type: ignore[call-overload]
+            state = {re.sub(old, new, key): value for key, value in state.items()}
         return {"model": state, "matching_heuristics": True}
     file = run_folder.find(weights)
     if not file.endswith(".pkl"):

@@ -2,22 +2,26 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.evaluation import COCOPanopticEvaluator
 from detectron2.utils import comm
 from tabulate import tabulate
+from torch import Tensor
 
 from .. import ranks
 from ..data.catalog import dataset_classes, labelled_records
 from ..data.classes import Classes
 from ..data.coco_json import Record
 from ..data.coco_panoptic import read_label
+from ..data.id_maps import find_runs
 from ..data.protocols import find_protocol
 from ..errors import UserError, say_once
-from ..structures import PanopticLabel, look_up
+from ..structures import PanopticLabel, look_up, resample
 from .forgetting import format_score
 from .matching import scored_classes, scored_numbers
 from .quality import Scores, Tally
@@ -59,28 +63,41 @@ class PanopticEvaluator(COCOPanopticEvaluator):
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for given, output in zip(inputs, outputs, strict=True):
-            self.add(self._records[given["image_id"]], _as_label(*output["panoptic_seg"]))
+            ids, segments = output["panoptic_seg"]
+            self._add(self._records[given["image_id"]], ids, partial(_as_label, segments=segments))
 
     def add(self, record: Record, predicted: PanopticLabel) -> None:
         """Score a label in the model's classes against one of the dataset's records."""
-        truth = read_label(record)
-        if predicted.size != truth.size:
-            raise UserError(
-                f"{record['pan_seg_file_name']}: its size is {truth.size}, "
-                f"but the prediction's is {predicted.size}"
-            )
+        self._add(record, predicted.ids, partial(PanopticLabel.of, classes=predicted.classes))
+
+    def _add(
+        self, record: Record, ids: Tensor, as_label: Callable[[Tensor], PanopticLabel]
+    ) -> None:
+        """Both labels are cut down to one pixel per run in which neither changes."""
+        found = ids.cpu().numpy()
+        runs: list[np.ndarray] = []
+
+        def pick(true: np.ndarray) -> np.ndarray:
+            if true.shape != found.shape:
+                raise UserError(
+                    f"{record['pan_seg_file_name']}: its size is {true.shape}, "
+                    f"but the prediction's is {found.shape}"
+                )
+            runs[:] = find_runs(true, found)
+            return true.take(runs[0][None])
+
+        truth, (starts, counts) = read_label(record, pick), runs
+        predicted = as_label(torch.from_numpy(found.take(starts[None])))
+        if self._protocol.size:  # count the pixels that shrinking would leave of each run
+            kept = resample(torch.arange(found.size).view(found.shape), self._protocol.size)
+            counts = np.diff(np.searchsorted(np.sort(kept, None), np.append(starts, found.size)))
         truth, predicted = (
-            PanopticLabel.of(label.ids, numbers[label.classes], crowd=label.crowd)
-            .resized(self._protocol.size or label.size)
-            .merge_stuff(self._isthing)
-            for label, numbers in (
-                (truth, self._from_truth),
-                (predicted.to("cpu"), self._from_model),
-            )
+            PanopticLabel.of(x.ids, numbers[x.classes], crowd=x.crowd).merge_stuff(self._isthing)
+            for x, numbers in ((truth, self._from_truth), (predicted, self._from_model))
         )
         if self._protocol.void_others:
             truth = truth.select(truth.classes < len(self._scored))
-        self._tally.add(truth, predicted)
+        self._tally.add(truth, predicted, torch.from_numpy(counts))
 
     def evaluate(self) -> dict[str, Scores] | None:
         parts = ranks.collect(self._tally.sums)
@@ -96,10 +113,10 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         return results
 
 
-def _as_label(ids: torch.Tensor, segments: Sequence[dict[str, Any]]) -> PanopticLabel:
+def _as_label(ids: Tensor, segments: Sequence[dict[str, Any]]) -> PanopticLabel:
     rows = torch.zeros(max([int(ids.max()), *(s["id"] for s in segments)]) + 1, dtype=torch.int64)
     rows[[int(s["id"]) for s in segments]] = torch.arange(1, len(segments) + 1)
-    return PanopticLabel.of(look_up(rows, ids.cpu()), [int(s["category_id"]) for s in segments])
+    return PanopticLabel.of(look_up(rows, ids), [int(s["category_id"]) for s in segments])
 
 
 def _class_table(results: dict[str, Scores], names: list[str]) -> str:

@@ -25,10 +25,14 @@ class Tally:
     def __post_init__(self) -> None:
         self.sums = torch.zeros(6, self.num_classes + 1, dtype=torch.float64)
 
-    def add(self, truth: PanopticLabel, predicted: PanopticLabel) -> None:
+    def add(
+        self, truth: PanopticLabel, predicted: PanopticLabel, counts: Tensor | None = None
+    ) -> None:
+        """`counts`: how many pixels each entry of the id maps stands for, if not one."""
         shape = len(truth) + 1, len(predicted) + 1
         pairs = torch.add(predicted.ids, truth.ids, alpha=shape[1]).flatten()
-        table = torch.bincount(pairs, minlength=math.prod(shape)).view(shape).double()
+        weights = None if counts is None else counts.double()
+        table = torch.bincount(pairs, weights, math.prod(shape)).view(shape).double()
         overlap, on_void = table[1:, 1:], table[0, 1:]
         true_area, area = table[1:].sum(1), table[:, 1:].sum(0)
         same = truth.classes[:, None] == predicted.classes

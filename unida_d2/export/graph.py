@@ -30,7 +30,14 @@ class _ShrinkAsPillow(torch.autograd.Function):
     def symbolic(graph: Any, pictures: Any, shape: Any) -> Any:
         nothing = _absent(graph)
         resized = graph.op(
-            "Resize", pictures, nothing, nothing, shape, mode_s="linear", antialias_i=1
+            "Resize",
+            pictures,
+            nothing,
+            nothing,
+            shape,
+            mode_s="linear",
+            antialias_i=1,
+            exclude_outside_i=1,
         )
         return resized.setType(pictures.type().with_sizes([None] * 4))
 
@@ -50,7 +57,7 @@ class _Scale(torch.autograd.Function):
 
 def _absent(graph: Any) -> Any:
     """An optional input that is left out."""
-    return graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())  # type: ignore[attr-defined]
+    return graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
 
 
 class Graph(nn.Module):
@@ -66,9 +73,10 @@ class Graph(nn.Module):
         network, size = self.network, torch._shape_as_tensor(picture)[:2]
         seen = self._test_size(size)
         shape = torch.cat([torch.tensor([1, 3]), seen])
-        image = network.normalise(
+        image = network.swap_channels(
             _ShrinkAsPillow.apply(picture.permute(2, 0, 1)[None], shape).float()
         )
+        image = (image - network.pixel_mean) / network.pixel_std
         if isinstance(network, DeepLabV2):
             ids, classes, scores, keep, logits = self._semantic(network, image, size)
         else:
@@ -100,7 +108,8 @@ class Graph(nn.Module):
 
     def _semantic(self, network: DeepLabV2, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
         logits = network.run_batch(image, [], self.memory).logits[0]
-        planes = F.interpolate(logits, [size[0], size[1]], mode="bilinear", align_corners=True)[0]
+        sides: Any = [size[0], size[1]]  # tensors, which a trace does not take for constants
+        planes = F.interpolate(logits, sides, mode="bilinear", align_corners=True)[0]
         confidence, best = planes.softmax(0).max(0)
         classes = torch.arange(len(network.classes.isthing))
         areas, sums = _areas_and_sums(best + 1, confidence, classes)

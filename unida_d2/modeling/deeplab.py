@@ -19,6 +19,7 @@ from ..data.source import source_classes
 from ..errors import UserError
 from ..structures import NetworkOutput, PanopticLabel, Size
 from .backbone import create_timm_model
+from .folding import fold_norms
 from .memory import Memory, Site
 from .network import Network
 from .semantic import channel_probabilities, most_likely, pixel_loss
@@ -66,6 +67,7 @@ class DeepLabV2(Network):
         self.heads = nn.ModuleList(AtrousHead(n, count, keys.OUTPUT_STRIDE) for n in widths)
         self.feature_width, self.dense_widths = widths[0], [count, count]
         self.memory_sites = [Site(width, count, 0.01) for width in widths]
+        fold_norms(self)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "DeepLabOutput":

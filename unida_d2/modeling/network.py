@@ -69,7 +69,7 @@ class Network(nn.Module, ABC):
         Otherwise the result has `outputs` per image, at its "height" and "width" if given.
         Images are then run one by one, so that none's result depends on the others.
         """
-        images = [self._swap_channels(x["image"]) for x in batched_inputs]
+        images = [self.swap_channels(x["image"]) for x in batched_inputs]
         if self.training:
             return self.run(images).losses([x["label"] for x in batched_inputs])
         results = []
@@ -90,18 +90,18 @@ class Network(nn.Module, ABC):
         """The images normalised, padded and channels-last; and their sizes."""
         sizes = [(image.shape[1], image.shape[2]) for image in images]
         height, width = (math.ceil(max(n) / divisor) * divisor for n in zip(*sizes, strict=True))
-        batch = self.pixel_mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
+        batch = self.pixel_mean.new_zeros(len(images), height, width, 3)
+        # Along whole rows of pixels, which is several times faster than three values at a time.
+        mean, std = (x.flatten().repeat(width) for x in (self.pixel_mean, self.pixel_std))
         for slot, image, (rows, columns) in zip(batch, images, sizes, strict=True):
-            slot[:, :rows, :columns] = self.normalise(image.to(self.device))
-        return batch, sizes
-
-    def normalise(self, image: Tensor) -> Tensor:
-        return (self._swap_channels(image) - self.pixel_mean) / self.pixel_std
+            slot[:rows, :columns] = self.swap_channels(image.to(self.device)).permute(1, 2, 0)
+            slot.flatten(1)[:rows, : 3 * columns].sub_(mean[: 3 * columns]).div_(std[: 3 * columns])
+        return batch.permute(0, 3, 1, 2), sizes
 
     def autocast(self) -> Any:
         return autocast(self.device, self.precision)
 
-    def _swap_channels(self, image: Tensor) -> Tensor:
+    def swap_channels(self, image: Tensor) -> Tensor:
         """Between RGB and `INPUT.FORMAT`, either way."""
         return image.flip(-3) if self.bgr else image
 

@@ -1,6 +1,8 @@
 """From per-query masks to one panoptic label, and from that to Detectron2's outputs."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +11,12 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from ..data.classes import Classes
-from ..structures import UNKNOWN, PanopticLabel, Size, enlarge
+from ..structures import UNKNOWN, PanopticLabel, Size, look_up
 from .loss import Queries
 from .points import MASK_STRIDE
-from .semantic import VALUES_AT_ONCE
 
 OUTPUTS = ("panoptic_seg", "sem_seg", "instances")
+Window = tuple[slice, slice]
 
 
 def merge_queries(
@@ -28,27 +30,69 @@ def merge_queries(
     scores, classes = probs.max(1)
     kept = (scores > threshold).nonzero()[:, 0]
     confidence = scores.new_zeros(size)
-    ids = classes.new_full(size, UNKNOWN)
-    mask_areas = []
-    if len(kept):
-        logits, step = image.mask_logits(kept), max(1, VALUES_AT_ONCE // ids.numel())
-        for first in range(0, len(kept), step):
-            masks = enlarge(logits[first : first + step], MASK_STRIDE, image.size, size)
-            for row, mask in enumerate(masks, first):
-                held = mask > 0
-                mask_areas.append(held.count_nonzero())
-                claim = mask.sigmoid_().mul_(scores[kept[row]])
-                ids.masked_fill_(held & (claim > confidence), row + 1)
-                torch.maximum(confidence, claim.mul_(held), out=confidence)
-    label = PanopticLabel.of(ids, classes[kept], probs=probs[kept], confidence=confidence)
-    if not len(label):
-        return label
-    areas = label.areas()
-    whole = (areas >= keys.OVERLAP_THRESHOLD * torch.stack(mask_areas)) | ~isthing[label.classes]
-    # Summed by rows first, since one float32 sum over millions of pixels stops growing.
-    claims = confidence.new_zeros(size[0], len(label) + 1).scatter_add_(1, ids, confidence).sum(0)
-    sure = claims[1:] > keys.MASK_THRESHOLD * areas * label.scores()
-    return label.select(whole & sure).merge_stuff(isthing)
+    ids = classes.new_full(size, UNKNOWN, dtype=torch.int32)
+    mask_areas = scores.new_zeros(len(kept))
+    windows = []
+    for row, (window, mask) in enumerate(_masks(image, kept, size)):
+        # Sums and products of floats are several times faster on a CPU than masked writes.
+        held = mask.sign().clamp_(min=0)
+        mask_areas[row] = held.sum()
+        claim, best = mask.sigmoid_().mul_(held).mul_(scores[kept[row]]), confidence[window]
+        wins = torch.gt(claim, best, out=held).int().mul_(row + 1)
+        torch.maximum(ids[window], wins, out=ids[window])
+        torch.maximum(best, claim, out=best)
+        windows.append(window)
+    classes, probs, scores = classes[kept], probs[kept], scores[kept]
+    areas, claims = torch.zeros_like(scores), torch.zeros_like(scores)
+    for row, window in enumerate(windows):
+        won = torch.eq(ids[window], row + 1, out=torch.empty_like(ids[window])).float()
+        areas[row] = won.sum()
+        claims[row] = won.mul_(confidence[window]).sum()
+    whole = (areas >= keys.OVERLAP_THRESHOLD * mask_areas) | ~isthing[classes]
+    sure = claims > keys.MASK_THRESHOLD * areas * scores
+    # The table is regrouped on a stand-in with one pixel per row, and the map is painted once.
+    rows = torch.arange(len(kept) + 1, device=ids.device)[None]
+    table = PanopticLabel.of(rows, classes, probs=probs).select(whole & sure).merge_stuff(isthing)
+    return replace(table, ids=look_up(table.ids[0], ids), confidence=confidence)
+
+
+def _masks(image: Queries, kept: Tensor, size: Size) -> Iterator[tuple[Window, Tensor]]:
+    """Each query's mask logits at `size`, within the window outside which none is above 0."""
+    if not len(kept):
+        return
+    down, across = (_Axis(old, new, kept.device) for old, new in zip(image.size, size, strict=True))
+    logits = image.mask_logits(kept)[:, : down.cells, : across.cells].contiguous()
+    spans = zip(
+        logits, down.spans(logits.amax(2) > 0), across.spans(logits.amax(1) > 0), strict=True
+    )
+    for cells, (rows, used), (columns, _) in spans:
+        wide = across.sample(cells[used].T.contiguous(), columns, 0).T.contiguous()
+        yield (rows, columns), down.sample(wide, rows, used.start)
+
+
+class _Axis:
+    """Bilinear enlargement along one axis, as `structures.enlarge` does it, of any stretch."""
+
+    def __init__(self, old: int, new: int, device: torch.device) -> None:
+        self.cells = math.ceil(old / MASK_STRIDE)
+        centres = torch.arange(new, device=device).double() + 0.5
+        places = (centres * old / (MASK_STRIDE * new) - 0.5).clamp(0, self.cells - 1)
+        self.before, self.after = places.long(), places.ceil().long()
+        self.shares = places.frac().float()[:, None]
+
+    def spans(self, positive: Tensor) -> list[tuple[slice, slice]]:
+        """Per row of the (K, cells) flags: the pixels near a true cell, and the cells they read."""
+        first = positive.byte().argmax(1)
+        last = torch.where(positive.any(1), self.cells - 1 - positive.flip(1).byte().argmax(1), -1)
+        start = torch.searchsorted(self.after, first)
+        stop = torch.searchsorted(self.before, last, right=True)
+        bounds = torch.stack([start, stop, (first - 1).clamp(min=0), last + 2], 1).tolist()
+        return [(slice(a, b), slice(c, d)) for a, b, c, d in bounds]
+
+    def sample(self, rows: Tensor, pixels: slice, first: int) -> Tensor:
+        """`rows` are the cells from `first` on."""
+        before, after = (rows.index_select(0, x[pixels] - first) for x in (self.before, self.after))
+        return before.lerp_(after, self.shares[pixels])
 
 
 def detectron2_outputs(

@@ -10,7 +10,7 @@ from .. import ranks
 from ..structures import PanopticLabel, Size, resample
 
 IGNORE = -1
-VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of classes or queries
+_VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of classes
 
 
 def pixel_loss(logits: Sequence[Tensor], labels: Sequence[PanopticLabel], table: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def most_likely(
     """Each pixel's best channel of the (C, h, w) `logits`, and its probability, at `size`."""
     scores = logits.float().log_softmax(0)
     best, channels = scores.new_full(size, -torch.inf), scores.new_zeros(size, dtype=torch.int64)
-    step = max(1, VALUES_AT_ONCE // best.numel())
+    step = max(1, _VALUES_AT_ONCE // best.numel())
     for first in range(0, len(scores), step):
         for channel, plane in enumerate(enlarge(scores[first : first + step]), first):
             channels.masked_fill_(plane > best, channel)

@@ -16,6 +16,7 @@ from ..structures import NetworkOutput, PanopticLabel, Size
 from .backbone import STRIDES, pyramid, pyramid_names
 from .detr import DetrHead
 from .detr_weights import load_detector
+from .folding import fold_norms
 from .loss import HungarianLoss, Queries
 from .mask_decoder import MaskDecoderHead
 from .memory import Memory, Site
@@ -58,6 +59,7 @@ class UniDAformer(Network):
         self.dense_widths = [len(self.classes.isthing)]
         self.memory_sites = [Site(keys.WIDTH, keys.WIDTH)]
         self.register_buffer("isthing", torch.tensor(self.classes.isthing), persistent=False)
+        fold_norms(self)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "QueryOutput":

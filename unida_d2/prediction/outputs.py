@@ -35,7 +35,10 @@ class Outputs:
         self.writer.enter(item.name, item.source.relative, label.size, segments, notes)
         if "overlays" in self.forms:
             labels = [label] if plain is None else [plain, label]
-            self._draw(item, np.hstack([overlay(item.picture, x, self.classes) for x in labels]))
+            self._draw(
+                item,
+                np.hstack([np.asarray(overlay(item.picture, x, self.classes)) for x in labels]),
+            )
         if "semantic" in self.forms:
             kind = _semantic_type(self.classes)
             ids = torch.tensor([c.id for c in self.classes])[label.classes]

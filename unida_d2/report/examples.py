@@ -49,6 +49,6 @@ def read(run: Path) -> list[Examples]:
         rows = []
         for row, name in enumerate(index["files"]):
             files = (present.get(f"{row}-{column}") for column in index["columns"])
-            rows.append((name, [file and file.read_bytes() for file in files]))
+            rows.append((name, [file.read_bytes() if file else None for file in files]))
         found.append(Examples(index["target"], index["columns"], rows))
     return found

@@ -75,7 +75,8 @@ def _scores(runs: list[Run]) -> dict[str, list[tuple[str, list[dict[str, Any]]]]
         rows = [("All", "PQ", ""), ("Things", "PQ_th", None), ("Stuff", "PQ_st", None)]
         rows += [("mIoU", "mIoU", None), *((c, f"PQ-{c}", f"-{c}") for c in dict.fromkeys(classes))]
         tables[dataset] = [
-            (title, [_cell(*pair, key, suffix) for pair in pairs]) for title, key, suffix in rows
+            (title, [_cell(old, new, key, suffix) for old, new in pairs])
+            for title, key, suffix in rows
         ]
     return tables
 

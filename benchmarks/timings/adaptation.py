@@ -1,0 +1,70 @@
+"""What adapting adds to a step, and what memories add to a prediction."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from unida_d2 import Predictor, Trainer
+from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.modeling import build_network
+from unida_d2.modeling.memory import MemorySpec
+
+from . import scenes
+from .clock import Options, Row, Timing, timed
+from .networks import config, trainer_step
+
+_SEGMENTS = 30
+
+
+def _step_row(options: Options, size: scenes.Dimensions) -> Row:
+    data, pairs = scenes.dataset(options, size, _SEGMENTS), 1 if options.device == "cpu" else 4
+    file = "small.yaml" if options.device == "cpu" else "base.yaml"
+    settings = {"DATASETS.TRAIN": data, "SOLVER.IMS_PER_BATCH": 2 * pairs, "UDA.SOURCE_ITERS": 0}
+    settings |= {"MODEL.WEIGHTS": options.weights or ""}
+    supervised = Trainer(config(file, options, size, settings))
+    adapting = Trainer(config(file, options, size, {**settings, "UDA.TARGETS": data}))
+    for trainer in (supervised, adapting):
+        trainer.resume_or_load(resume=False)
+    ours, plain = (timed(trainer_step(trainer), options) for trainer in (adapting, supervised))
+
+    method: Any = adapting.learner.methods["self_training"]
+    (sample,) = adapting.stages[0].whole_targets(1)
+    with torch.no_grad():
+        teacher = timed(partial(method.teacher.run, [sample.whole] * pairs), options)
+        ((label, features),) = method._teach([sample.whole], None)
+    hmc = timed(partial(method.calibrator, label, sample, features, False), options)
+    frozen = timed(partial(method.calibrator.frozen, sample.whole), options)
+    both = [a + b for a, b in zip(plain.milliseconds, teacher.milliseconds, strict=True)]
+    notes = {
+        "HMC's share": f"{pairs * hmc.median / ours.median:.0%}",
+        "images a second": f"{2000 * pairs / ours.median:.1f}",
+        "frozen features, once an image": f"{frozen.median:.0f}",
+    }
+    return Row(scenes.title(size), {"ours": ours, "supervised and teacher": Timing(both)}, notes)
+
+
+def adaptation(options: Options) -> Iterator[Row]:
+    """An adaptation step, against a supervised one on as many images plus the teacher's pass"""
+    return (_step_row(options, size) for size in options.sizes)
+
+
+def memories(options: Options) -> Iterator[Row]:
+    """A prediction with the memory chosen, against one with the domain given"""
+    size = options.sizes[0]
+    cfg, picture = config("small.yaml", options, size, {}), scenes.picture(options, size)
+    for count in (1, 20):
+        network = build_network(cfg, CITYSCAPES).eval()
+        image = Predictor(cfg, network).image(picture)
+        network.domains.meet("source", [image // 50])
+        for number in range(count, 0, -1):
+            network.domains.meet(
+                str(number), [image // number], network.new_memory(MemorySpec(rank=12))
+            )
+        network.to(options.device)
+        sides = {"chosen": Predictor(cfg, network), "given": Predictor(cfg, network, "1")}
+        many = replace(options, repeats=10 * options.repeats)
+        timings = {name: timed(partial(p.label, picture), many) for name, p in sides.items()}
+        yield Row(f"{scenes.title(size)}, {count} targets", timings)

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from tests.helpers import NETWORKS, noise, trainer_for, words, write_pictures
+from unida_d2 import hmc
+from unida_d2.cli.main import main
+from unida_d2.data.images import read_picture
+from unida_d2.engine.predictor import Predictor
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = {"MODEL.DEVICE": "cuda", "UDA.PRECISION": "auto", "UDA.MEMORY.SHARE": 0.2}
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_every_network_and_method_trains_and_predicts(kind, data, frozen_vit, tmp_path):
+    values = {**data, **frozen_vit, **NETWORKS[kind], **ON_GPU, "UDA.SOURCE_ITERS": 2}
+    values["UDA.TARGETS"] = data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)
+    values["UDA.METHODS"] = "self_training", "dha", "distillation"
+    assert trainer_for(values, tmp_path / "run").train()
+    words_ = [str(tmp_path / "run"), data["UDA.TARGETS"], "--output", str(tmp_path / "out")]
+    assert main(["predict", *words_, "--instances", "--semantic"]) == 0
+
+
+def test_a_gpu_agrees_with_the_cpu(trained, data):
+    picture = read_picture(f"{data['DATASETS.TRAIN']}/images/0.png")
+    a, b = (
+        Predictor.from_run(trained, device).label(picture).to("cpu") for device in ("cpu", "cuda")
+    )
+    assert (a.paint(a.classes, -1) == b.paint(b.classes, -1)).float().mean() > 0.99
+    assert (hmc.slic(noise()) == hmc.slic(noise().cuda()).cpu()).float().mean() > 0.95
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus(data, tmp_path):
+    values = {**data, **ON_GPU, "SOLVER.IMS_PER_BATCH": 4, "OUTPUT_DIR": tmp_path}
+    assert main(["train", "--config-file", "small.yaml", "--num-gpus", "2", *words(values)]) == 0
+    assert (tmp_path / "results.json").is_file()
