@@ -49,7 +49,8 @@ def single(run: Runner, prefix: str = "") -> Table:
 
 
 def _with_forgetting(done: Finished, task: str, key: str, given: bool) -> dict[str, float]:
-    suffix = "_given" * given
+    has_memories = f"{key}_given" in done.read("results_stages.json")["forgetting"]
+    suffix = "_given" * (given and has_memories)
     lost = done.forgetting(key + suffix)
     row = with_mean(done.scores(task + suffix, key))
     return row | {f"forgetting: {domain}": lost[domain] for domain in ("day", "kitti", "fog")}

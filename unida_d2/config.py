@@ -57,8 +57,10 @@ def check_values(cfg: CfgNode) -> None:
     check_choice("UDA.MEMORY.KIND", cfg.UDA.MEMORY.KIND, ("auto", "isolated", "etm", "none"))
     if min(cfg.UDA.IMS_PER_PASS, cfg.UDA.KEEP_CHECKPOINTS) < 0:
         raise UserError("UDA.IMS_PER_PASS and UDA.KEEP_CHECKPOINTS must not be below 0")
-    if len(cfg.UDA.TEST_DOMAINS) not in (0, len(cfg.DATASETS.TEST)):
-        raise UserError("UDA.TEST_DOMAINS needs one name for each of DATASETS.TEST, or none")
+    if any(not isinstance(p, list | tuple) or len(p) != 2 for p in cfg.UDA.TEST_DOMAINS):
+        raise UserError("UDA.TEST_DOMAINS takes pairs of a test set and its domain")
+    if not cfg.OUTPUT_DIR:
+        raise UserError("OUTPUT_DIR is empty: name a folder")
 
 
 def _network_keys() -> CfgNode:
@@ -118,8 +120,8 @@ def _deeplab_keys() -> CfgNode:
 
 
 def _add_continual_keys(uda: CfgNode) -> None:
-    # For each of DATASETS.TEST: "source", or its target's name. Each set is then also scored
-    # with that domain's memory, and not only with the one that the model chooses.
+    # Pairs of a test set and its domain: "source", or a target's name. For any other test set,
+    # it is the domain that most of its pictures are taken for.
     uda.TEST_DOMAINS = ()
 
     memory = uda.MEMORY = CfgNode()
@@ -187,8 +189,8 @@ def _adaptation_keys() -> CfgNode:
     uda.SOLVER = CfgNode()
     # "adamw", "sgd", or "auto": SGD for PanopticFPN, whose stock rates assume it, and else AdamW.
     uda.SOLVER.OPTIMIZER = "auto"
-    # Factors of SOLVER.BASE_LR: for the backbone; on targets; for adapters; and for the heads
-    # from a model's second target on.
+    # Factors of SOLVER.BASE_LR: for the backbone; on targets; for adapters under AdamW; and for
+    # the heads from a model's second target on.
     uda.SOLVER.BACKBONE_LR_FACTOR = 0.1
     uda.SOLVER.TARGET_LR_FACTOR = 0.2
     uda.SOLVER.ADAPTER_LR_FACTOR = 4.0

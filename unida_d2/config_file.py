@@ -21,12 +21,7 @@ SHIPPED_CONFIGS = (
 _DETECTRON2_CONFIGS = Path(detectron2.__file__).parent / "model_zoo" / "configs"
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_NAME_LISTS = (
-    "DATASETS.TRAIN",
-    "DATASETS.TEST",
-    "UDA.TARGETS",
-    "UDA.TEST_DOMAINS",
-)  # a folder may be called 2025
+_NAME_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "UDA.TARGETS")  # a folder may be called 2025
 
 
 def default_config() -> CfgNode:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .errors import blame
 
+PARTIAL_FILES = "." + 32 * "[0-9a-f]" + ".partial"  # a glob pattern for those of `replacing`
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

@@ -4,7 +4,6 @@ DATASETS:
   TEST: ("mini_streets_day_val", "mini_streets_kitti_val", "mini_streets_fog_val", "mini_streets_night_val")
 UDA:
   TARGETS: ("mini_streets_kitti_train", "mini_streets_fog_train", "mini_streets_night_train")
-  TEST_DOMAINS: ("source", "mini_streets_kitti_train", "mini_streets_fog_train", "mini_streets_night_train")
 SOLVER:
   MAX_ITER: 1200
 OUTPUT_DIR: output/mini_streets/continual

@@ -35,7 +35,7 @@ def test_by_default_nothing_is_forgotten(kind, data, places, tmp_path):
     values |= {"SOLVER.MAX_ITER": 6, "UDA.MEMORY.SHARE": 0.2, "UDA.SELF_TRAINING.THRESHOLD": 0}
     values |= {"DATASETS.TEST": [data["DATASETS.TEST"], *places]}
     run = tmp_path / "run"
-    results = trainer_for({**values, "UDA.TEST_DOMAINS": ["source", *places]}, run).train()
+    results = trainer_for(values, run).train()
     assert torch.equal(outputs(run, "source"), outputs(run / "model_source.pth", None))
     assert torch.equal(outputs(run, "dark"), outputs(run / "model_target1.pth", "dark"))
     assert not torch.equal(outputs(run, "dark"), outputs(run, "source"))
@@ -95,3 +95,11 @@ def test_forgetting_is_measured_from_a_domains_own_stage():
             "forgetting": {"a": -3.5, "b": None},
         }
     }
+
+
+def test_a_test_sets_domain_can_be_stated(data, places, tmp_path, caplog):
+    values = {**data, "UDA.TARGETS": places, "DATASETS.TEST": places, "UDA.MEMORY.SHARE": 0.2}
+    values["UDA.TEST_DOMAINS"] = [(places[0], "source"), (places[1], "mars")]
+    results = trainer_for(values, tmp_path / "run").train()
+    assert [results[name]["domains"]["own"] for name in places] == ["source", places[1]]
+    assert "mars is no domain of this run" in caplog.text

@@ -4,12 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from .. import __version__
 from ..allocator import reuse_freed_memory
-from ..errors import UserError
+from ..errors import UserError, require_detectron2
 
 _RUN = "a training's OUTPUT_DIR, or one checkpoint"
 _DOMAIN = 'whose memory to use: "source", or a target\'s name or part of it'
@@ -138,10 +137,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:  # argparse gives `opts` only the first unbroken run of values
         args.opts += rest
     try:
-        if args.command != "report" and find_spec("detectron2") is None:
-            raise UserError(
-                "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
-            )
+        if args.command != "report":
+            require_detectron2()
         reuse_freed_memory()
         import_module(f"{__package__}.{args.command}").run(args)
     except (UserError, OSError) as error:

@@ -17,7 +17,11 @@ def datasets_root() -> Path:
 
 def fold(name: str) -> str:
     """The same for names that Windows or macOS takes to be the same."""
-    return unicodedata.normalize("NFC", name.replace("\\", "/")).casefold()
+    return (
+        unicodedata.normalize("NFC", name.replace("\\", "/").replace("\xa0", " "))
+        .casefold()
+        .strip()
+    )
 
 
 def visible(name: str) -> bool:
@@ -33,8 +37,10 @@ def entries(folder: Path) -> list[Path]:
 def inside(folder: Path, path: str) -> Path:
     """`folder / path`, in the letter case that is on the disk."""
     for name in path.split("/"):
-        if not (folder / name).exists():
-            name = next((p.name for p in entries(folder) if fold(p.name) == fold(name)), name)
+        if folder.is_dir() and not (folder / name).exists():
+            with blame(folder, OSError):
+                wanted = fold(name)
+                name = min((n for n in os.listdir(folder) if fold(n) == wanted), default=name)
         folder /= name
     return folder
 

@@ -15,7 +15,8 @@ from .folders import files_below
 _FORMATS = "AVIF BMP DDS DIB GIF ICO JPEG JPEG2000 MPO PCX PNG PPM PSD QOI SGI SUN TGA TIFF WEBP"
 _KNOWN = {s: f for s, f in Image.registered_extensions().items() if f in _FORMATS.split()}
 _OPENERS = [name for name in Image.ID if name in _KNOWN.values()]
-SUFFIXES = set(_KNOWN)
+# In a folder, an icon or an editor's file is a stray.
+SUFFIXES = {suffix for suffix, name in _KNOWN.items() if name not in ("DDS", "ICO", "PSD")}
 MAX_PIXELS = 120_000_000
 DAMAGE = (OSError, SyntaxError, ValueError, EOFError)  # how Pillow meets a broken file
 _ID_MAPS = re.compile(r"(.*/)?panoptic[^/]*(?=\.json$)", re.IGNORECASE)
@@ -72,4 +73,5 @@ def read_picture(path: str | Path) -> np.ndarray:
         if picture.mode[0] in "IF":  # deep grey, which `convert` would clip at 255
             grey = np.asarray(picture) * (255 if picture.mode == "F" else 1 / 257)
             picture = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
+        picture.info.pop("transparency", None)  # alpha is dropped, and `convert` would warn of that
         return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))

@@ -12,7 +12,7 @@ from detectron2.utils.file_io import PathManager
 
 from ..compat import quiet_iopath
 from ..errors import UserError, blame
-from ..files import write_text
+from ..files import PARTIAL_FILES, write_text
 from . import checkpoint
 from .checkpoint import Checkpoint
 
@@ -27,9 +27,8 @@ def checkpoints(folder: Path) -> list[Path]:
     """The last one first, then from new to old."""
     files = [path for path in folder.glob("model_*.pth") if _NAME.fullmatch(path.name)]
     files.sort(key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
-    named = folder / (folder / LAST).read_text().strip() if (folder / LAST).is_file() else None
-    first = [path for path in (named, folder / FINAL) if path and path.is_file()]
-    return list(dict.fromkeys(first + files))
+    last = folder / ((folder / LAST).read_text().strip() if (folder / LAST).is_file() else FINAL)
+    return list(dict.fromkeys([last] * last.is_file() + files))
 
 
 def read_newest(folder: Path) -> tuple[Path, Checkpoint] | None:
@@ -91,6 +90,6 @@ def claim(folder: Path) -> IO[str]:
             except (BlockingIOError, PermissionError):
                 lock.close()
                 raise UserError(f"{folder} is in use by a run that is still going") from None
-    for leftover in folder.glob(".*.partial"):  # of a run that was killed while it saved
+    for leftover in folder.glob(PARTIAL_FILES):  # of a run that was killed while it saved
         leftover.unlink()
     return lock

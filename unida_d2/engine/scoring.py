@@ -17,10 +17,12 @@ from tqdm import tqdm
 from .. import ranks
 from ..data.catalog import labelled_records
 from ..data.images import read_picture
+from ..errors import say_once
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.forgetting import format_score
 from ..files import write_text
 from ..modeling import Network
+from ..modeling.domains import SOURCE
 from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -31,10 +33,10 @@ Results = dict[str, dict[str, dict[str, Any]]]  # test set -> task -> key
 def score(cfg: CfgNode, network: Network, name: str) -> Results:
     """Results on the main process, in which "scored" says that they are those of `name`."""
     results: Results = {}
-    given = cfg.UDA.TEST_DOMAINS or [None] * len(cfg.DATASETS.TEST)
     with inference_context(network):
-        for dataset, domain in zip(cfg.DATASETS.TEST, given, strict=True):
-            if scores := _score_set(cfg, Predictor(cfg, network), dataset, domain):
+        predictor = Predictor(cfg, network)
+        for dataset in cfg.DATASETS.TEST:
+            if scores := _score_set(cfg, predictor, dataset):
                 results[dataset] = {**scores, "scored": {"model": name}}
     if results:
         logger.info("Scores of the %s:\n%s", name, _table(results))
@@ -42,32 +44,41 @@ def score(cfg: CfgNode, network: Network, name: str) -> Results:
 
 
 def _score_set(
-    cfg: CfgNode, predictor: Predictor, dataset: str, domain: str | None
+    cfg: CfgNode, predictor: Predictor, dataset: str
 ) -> dict[str, dict[str, Any]] | None:
-    """As a user's pictures would be treated; and with `domain`'s memory, if one is given."""
-    records, domains = labelled_records(dataset), predictor.network.domains
+    """With the memory that the model chooses; and, if it has any, with the set's own too."""
+    records, domains = ranks.own_part(labelled_records(dataset)), predictor.network.domains
     evaluator = PanopticEvaluator(dataset, classes=predictor.classes, protocol=cfg.UDA.PROTOCOL)
-    told = copy.copy(evaluator) if domain else None
-    evaluator.reset()
-    chosen: Counter[str] = Counter()
+    choices = [SOURCE] * len(records)
+    if domains.names:
+        choices = [domains.choose(predictor.image(read_picture(r["file_name"]))) for r in records]
+    chosen = sum(ranks.collect(Counter(choices)), Counter[str]())
+    own = _stated_domain(cfg, dataset, domains.names) or max(sorted(chosen), key=chosen.__getitem__)
+    told = copy.copy(evaluator)
+    evaluator.reset()  # each now has a tally of its own
     quiet = None if comm.is_main_process() else True
-    for record in tqdm(ranks.own_part(records), f"scoring {dataset}", leave=False, disable=quiet):
+    shown = tqdm(records, f"scoring {dataset}", leave=False, disable=quiet)
+    for record, choice in zip(shown, choices, strict=True):
         picture = read_picture(record["file_name"])
-        image, size = predictor.image(picture), (picture.shape[0], picture.shape[1])
-        choice = domains.choose(image)
-        chosen[choice] += 1
-        (label,) = predictor.run([image], [size], choice)
+        given = [predictor.image(picture)], [(picture.shape[0], picture.shape[1])]
+        (label,) = predictor.run(*given, choice)
         evaluator.add(record, label)
-        if told:
-            if domains.memory(domain) is not domains.memory(choice):
-                (label,) = predictor.run([image], [size], domain)
-            told.add(record, label)
-    scores, told_scores = evaluator.evaluate(), told and told.evaluate()
-    chosen = sum(ranks.collect(chosen), Counter())
+        if domains.memories:
+            same = domains.memory(own) is domains.memory(choice)
+            told.add(record, label if same else predictor.run(*given, own)[0])
+    scores, told_scores = evaluator.evaluate(), told.evaluate() if domains.memories else None
     if scores is None:
         return None
-    own = {"own": domain or chosen.most_common(1)[0][0], "chosen": dict(chosen)}
-    return {**scores, **{f"{k}_given": v for k, v in (told_scores or {}).items()}, "domains": own}
+    scores |= {f"{task}_given": values for task, values in (told_scores or {}).items()}
+    return {**scores, "domains": {"own": own, "chosen": dict(chosen)}}
+
+
+def _stated_domain(cfg: CfgNode, dataset: str, known: list[str]) -> str | None:
+    domain = {str(name): str(domain) for name, domain in cfg.UDA.TEST_DOMAINS}.get(dataset)
+    if domain and domain not in (SOURCE, *known, *cfg.UDA.TARGETS):
+        say_once(f"UDA.TEST_DOMAINS: {domain} is no domain of this run; ignored", logging.WARNING)
+        return None
+    return domain
 
 
 def headline_scores(results: Results) -> dict[str, float]:

@@ -9,6 +9,7 @@ from torch import nn
 
 from ..data.stages import Stage
 from ..modeling import Network
+from ..modeling.memory import sgd_factor
 from ..modeling.panoptic_fpn import PanopticFPNNetwork
 from .learner import Learner
 
@@ -18,9 +19,10 @@ class Solver:
 
     def __init__(self, cfg: CfgNode, learner: Learner, stage: Stage) -> None:
         self.keys, self.stage = cfg.UDA.SOLVER, stage
-        kind, groups = self.keys.OPTIMIZER, _groups(cfg, learner.network, stage)
+        kind = self.keys.OPTIMIZER
         if kind == "auto":  # a stock config's rate is meant for SGD
             kind = "sgd" if isinstance(learner.network, PanopticFPNNetwork) else "adamw"
+        groups = _groups(cfg, learner.network, stage, kind)
         self.clip_norm = self.keys.CLIP_NORM if kind == "adamw" else None
         self.trained = [weight for group in groups for weight in group["params"]]
         self.optimizer: torch.optim.Optimizer
@@ -59,7 +61,7 @@ class Solver:
             optimizer.load_state_dict(state[name])
 
 
-def _groups(cfg: CfgNode, network: Network, stage: Stage) -> list[dict[str, Any]]:
+def _groups(cfg: CfgNode, network: Network, stage: Stage, kind: str) -> list[dict[str, Any]]:
     """Biases, norms, embeddings and adapters have no weight decay."""
     keys, later = cfg.UDA.SOLVER, len(network.domains.targets) > 1
     # UniDAformer takes any backbone as a whole, but PanopticFPN's FPN is as new as its heads.
@@ -77,7 +79,8 @@ def _groups(cfg: CfgNode, network: Network, stage: Stage) -> list[dict[str, Any]
     for (role, in_backbone, decays), weights in members.items():
         factor = keys.BACKBONE_LR_FACTOR if in_backbone else 1
         if role == "adapter":
-            factor *= keys.ADAPTER_LR_FACTOR
+            memory = network.domains.memory(stage.target)
+            factor *= keys.ADAPTER_LR_FACTOR if kind == "adamw" else sgd_factor(memory)
         elif role == "shared" and not in_backbone and stage.target and later:
             factor *= keys.LATER_HEAD_LR_FACTOR
         rate, decay = cfg.SOLVER.BASE_LR * factor, cfg.SOLVER.WEIGHT_DECAY * decays

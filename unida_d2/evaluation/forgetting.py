@@ -37,12 +37,20 @@ def stage_row(stage: str, results: dict[str, Any]) -> dict[str, Any]:
     return {"stage": stage, "scores": scores}
 
 
+def _value(row: dict[str, Any], dataset: str, metric: str) -> float | None:
+    """Before there is any memory, it makes no difference whether the domain is given."""
+    scores = row["scores"].get(dataset, {})
+    value: float | None = scores.get(metric, scores.get(metric.removesuffix("_given")))
+    return value
+
+
 def forgetting(history: History, metric: str) -> dict[str, float | None]:
     """Per test set: the last score, less the score after its own domain's stage. ETM's sign."""
     change: dict[str, float | None] = {}
     for dataset, last in history[-1]["scores"].items():
-        own = [row["scores"].get(dataset, {}) for row in history if row["stage"] == last["domain"]]
-        before, after = own[-1].get(metric) if own else None, last.get(metric)
+        own = [row for row in history if row["stage"] == last["domain"]]
+        before = _value(own[-1], dataset, metric) if own else None
+        after = _value(history[-1], dataset, metric)
         change[dataset] = None if before is None or after is None else after - before
     return change
 
@@ -53,7 +61,7 @@ def tables(history: History) -> dict[str, Table]:
     datasets = history[-1]["scores"]
     for metric in (m for m in METRICS if any(m in scores for scores in datasets.values())):
         found[metric] = {
-            f"{number}. {row['stage']}": {d: row["scores"].get(d, {}).get(metric) for d in datasets}
+            f"{number}. {row['stage']}": {d: _value(row, d, metric) for d in datasets}
             for number, row in enumerate(history)
         } | {"forgetting": forgetting(history, metric)}
     return found

@@ -113,6 +113,12 @@ class Memory(nn.Module):
         return {name: adapter(shared[name]) for name, adapter in named}
 
 
+def sgd_factor(memory: Memory | None) -> float:
+    """The factor of an SGD rate at which adapters move a weight no faster than SGD itself would."""
+    rank = memory.spec.rank if memory else None
+    return min(1, 3 * (rank / _LOW_RANK_GAIN) ** 2) if rank else 1  # a row of `down` squares to 1/3
+
+
 def largest_rank(shared: Mapping[str, Tensor], budget: float) -> int | None:
     """The highest rank, up to 256, at which all adapters together have `budget` parameters."""
     fitting = (

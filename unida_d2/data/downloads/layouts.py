@@ -1,10 +1,12 @@
 """Every split of every download, by name."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ..folders import fold
 from ..images import open_picture
 from . import classes, readers
 from .classes import CITYSCAPES, by_id, without_instances
@@ -87,10 +89,16 @@ def _splits() -> Iterator[tuple[str, Split]]:
 SPLITS = dict(_splits())
 
 
+def _candidates(root: Path) -> dict[str, Split]:
+    """One look at `root`, which may hold a million pictures, rules most splits out."""
+    names = {fold(name) for name in os.listdir(root)} if root.is_dir() else set()
+    return {n: split for n, split in SPLITS.items() if fold(split.pictures.split("/")[0]) in names}
+
+
 def splits_in(root: Path) -> list[str]:
     """The splits whose pictures `root` holds. Of equal ones, the first."""
     found: dict[tuple[str, str], str] = {}
-    for name, split in SPLITS.items():
+    for name, split in _candidates(root).items():
         if split.is_in(root):
             found.setdefault((split.download.title, split.pictures), name)
     return list(found.values())
@@ -98,4 +106,4 @@ def splits_in(root: Path) -> list[str]:
 
 def is_download(root: Path) -> bool:
     """Pictures alone are only pictures, whatever their folders are called."""
-    return any(split.has_labels_in(root) for split in SPLITS.values())
+    return any(split.has_labels_in(root) for split in _candidates(root).values())
