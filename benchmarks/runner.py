@@ -41,6 +41,7 @@ class Runner:
     output: Path
     overrides: Sequence[str]
     jobs: int
+    seeds: int
 
     def __call__(self, name: str, config: str, settings: Settings | None = None) -> Finished:
         """One run of train_net.py, with a config of mini-streets."""

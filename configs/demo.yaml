@@ -1,6 +1,6 @@
 # For `unida-d2 demo`, which sets the datasets. Nothing is downloaded: a small ResNet starts from
 # random weights, and HMC uses the teacher's features.
-_BASE_: small.yaml
+_BASE_: resnet18.yaml
 MODEL:
   BACKBONE:
     NAME: build_resnet_backbone

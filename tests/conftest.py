@@ -45,7 +45,7 @@ def trained(data, tmp_path_factory):
     """The folder of a finished run, with adaptation."""
     folder = tmp_path_factory.mktemp("run")
     values = {**data, "OUTPUT_DIR": folder, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.004}
-    assert main(["train", "--config-file", "small.yaml", *words(values)]) == 0
+    assert main(["train", "--config-file", "resnet18.yaml", *words(values)]) == 0
     return folder
 
 

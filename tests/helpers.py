@@ -22,6 +22,8 @@ CATEGORIES = [
 CLASSES = Classes.from_coco(CATEGORIES)
 SKY, CAR, ROAD, PERSON = range(4)
 HEADS = ["mask_decoder", "detr"]
+ALL_HEADS = [*HEADS, "eomt"]
+VIT = {"UDA.VIT.NAME": "test_vit"}
 
 TINY = {
     "MODEL.DEVICE": "cpu",
@@ -43,6 +45,7 @@ TINY = {
     "UDA.PRECISION": "float32",
     "UDA.TIMM.NAME": "test_resnet",
     "UDA.TIMM.PRETRAINED": False,
+    "UDA.VIT.NAME": "",
     "UDA.SELF_TRAINING.THRESHOLD": 0.1,
     "UDA.HMC.FEATURES": "teacher",
     "UDA.HMC.START_IMAGES": 3,
@@ -75,6 +78,7 @@ DEEPLAB = {"MODEL.META_ARCHITECTURE": "DeepLabV2"}
 NETWORKS = {
     "mask_decoder": {},
     "detr": {"MODEL.UNIDAFORMER.HEAD": "detr"},
+    "eomt": {"MODEL.UNIDAFORMER.HEAD": "eomt", **VIT},
     "deeplab": DEEPLAB,
     "panoptic_fpn": {"MODEL.META_ARCHITECTURE": "PanopticFPN", **TINY_FPN},
 }
@@ -87,7 +91,7 @@ def words(settings=None):
 
 def tiny_config(settings=None):
     stock = (settings or {}).get("MODEL.META_ARCHITECTURE") == "PanopticFPN"
-    return load_config(STOCK_FPN if stock else "small.yaml", words(settings))
+    return load_config(STOCK_FPN if stock else "resnet18.yaml", words(settings))
 
 
 def trainer_for(settings, folder, resume=False):
@@ -104,7 +108,7 @@ def final_state(settings, folder, resume=False):
 
 def tiny_network(head="mask_decoder", settings=None, classes=CLASSES):
     torch.manual_seed(0)
-    return build_network(tiny_config({"MODEL.UNIDAFORMER.HEAD": head, **(settings or {})}), classes)
+    return build_network(tiny_config({**NETWORKS[head], **(settings or {})}), classes)
 
 
 def noise(height=64, width=96, seed=0):

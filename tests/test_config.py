@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.helpers import TINY_FPN, words
+from tests.helpers import TINY_FPN, VIT, words
 from unida_d2.cli.main import main
 from unida_d2.config_file import SHIPPED_CONFIGS, flatten, load_config
 from unida_d2.errors import UserError
@@ -19,6 +19,8 @@ def test_every_shipped_config_trains_on_its_own_datasets(path, data, downloads, 
     steps = 1 + max(1, len(cfg.UDA.TARGETS))
     if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN":
         values |= TINY_FPN
+    if cfg.UDA.VIT.NAME:
+        values |= VIT
     if cfg.UDA.FIXED_SIZE:
         values["UDA.FIXED_SIZE"] = 64, 96
     values |= {"MODEL.WEIGHTS": "", "SOLVER.MAX_ITER": steps, "OUTPUT_DIR": tmp_path}

@@ -26,6 +26,7 @@ def add_unida_config(cfg: CfgNode) -> None:
     cfg.MODEL.DEEPLABV2 = _deeplab_keys()
     cfg.UDA = _adaptation_keys()
     _add_continual_keys(cfg.UDA)
+    _add_comparison_keys(cfg.UDA)
 
 
 _POSITIVE = (
@@ -34,13 +35,16 @@ _POSITIVE = (
     "MODEL.UNIDAFORMER.DECODER_LAYERS MODEL.UNIDAFORMER.LOSS.NUM_POINTS UDA.SOLVER.CLIP_NORM "
     "UDA.HMC.START_IMAGES UDA.HMC.SUPERPIXEL_SIZE UDA.HMC.COMPACTNESS UDA.HMC.FROZEN.WIDTH "
     "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR UDA.MEMORY.ROUTER_IMAGES UDA.ADVERSARIAL.WIDTH "
-    "UDA.DISTILLATION.TEMPERATURE"
+    "UDA.DISTILLATION.TEMPERATURE UDA.CRST.IMAGES UDA.ALIGNMENT.WIDTH"
 )
 _SHARES = (
     "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
     "MODEL.UNIDAFORMER.MASK_THRESHOLD MODEL.UNIDAFORMER.DROPOUT "
     "UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
-    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE UDA.MEMORY.SHARE UDA.SOLVER.DECAY_SHARE"
+    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE UDA.MEMORY.SHARE UDA.SOLVER.DECAY_SHARE "
+    "UDA.VIT.FROZEN_SHARE UDA.VIT.LAYER_DECAY UDA.COLOUR.SOURCE_SHARE UDA.COLOUR.TARGET_SHARE "
+    "UDA.COLOUR.STRENGTH UDA.SELF_TRAINING.PASTE_SHARE UDA.SELF_TRAINING.POINT_THRESHOLD "
+    "UDA.FDA.BETA"
 )
 
 
@@ -59,6 +63,13 @@ def check_values(cfg: CfgNode) -> None:
         raise UserError("UDA.IMS_PER_PASS and UDA.KEEP_CHECKPOINTS must not be below 0")
     if any(not isinstance(p, list | tuple) or len(p) != 2 for p in cfg.UDA.TEST_DOMAINS):
         raise UserError("UDA.TEST_DOMAINS takes pairs of a test set and its domain")
+    shares = cfg.UDA.CRST.SHARES
+    if not shares or not all(isinstance(s, int | float) and 0 < s <= 1 for s in shares):
+        raise UserError("UDA.CRST.SHARES takes one share above 0, and up to 1, for each round")
+    if (scale := cfg.UDA.SELF_TRAINING.SECOND_SCALE) and not 0.25 <= scale <= 4:
+        raise UserError("UDA.SELF_TRAINING.SECOND_SCALE must be 0, or between 0.25 and 4")
+    if {"self_training", "crst"} <= set(cfg.UDA.METHODS):
+        raise UserError("UDA.METHODS: self_training and crst would both label the target")
     if not cfg.OUTPUT_DIR:
         raise UserError("OUTPUT_DIR is empty: name a folder")
 
@@ -66,6 +77,7 @@ def check_values(cfg: CfgNode) -> None:
 def _network_keys() -> CfgNode:
     net = CfgNode()
     # "mask_decoder": an FPN and a masked-attention decoder. "detr": the paper's DETR panoptic.
+    # "eomt": queries in the last DECODER_LAYERS blocks of UDA.VIT.NAME, at that model's width.
     net.HEAD = "mask_decoder"
     # The most segments that one image can have.
     net.NUM_QUERIES = 100
@@ -138,7 +150,7 @@ def _add_continual_keys(uda: CfgNode) -> None:
     # How many of a domain's pictures the model learns to recognise it from.
     memory.ROUTER_IMAGES = 200
 
-    # The methods "dha" and "gan". WEIGHTS are the segmenter's factors, the main head's first.
+    # "dha", "gan" and "advent". WEIGHTS are the segmenter's factors, the main head's first.
     uda.ADVERSARIAL = CfgNode()
     uda.ADVERSARIAL.WEIGHTS = (0.001, 0.0002)
     # The discriminators' first channels, and Adam's rate for them.
@@ -150,11 +162,31 @@ def _add_continual_keys(uda: CfgNode) -> None:
     uda.DISTILLATION.TEMPERATURE = 2.0
 
 
+def _add_comparison_keys(uda: CfgNode) -> None:
+    uda.FDA = CfgNode()
+    # The highest frequency that is swapped, as a share of the crop's short side.
+    uda.FDA.BETA = 0.01
+    uda.FDA.ENTROPY_WEIGHT = 0.005
+
+    uda.CRST = CfgNode()
+    # One round for each: the share of a class's pixels that is kept, as found on IMAGES pictures.
+    uda.CRST.SHARES = (0.2, 0.25, 0.3, 0.35)
+    uda.CRST.IMAGES = 32
+    # The factor of the term that keeps the network from being sure.
+    uda.CRST.WEIGHT = 0.1
+
+    # "daf" and "fcnw": the factor of what reaches the network, and the classifiers' channels.
+    uda.ALIGNMENT = CfgNode()
+    uda.ALIGNMENT.WEIGHT = 0.1
+    uda.ALIGNMENT.WIDTH = 128
+
+
 def _adaptation_keys() -> CfgNode:
     uda = CfgNode()
     # Unlabelled datasets, adapted to one after another. Empty: train on the source only.
     uda.TARGETS = ()
-    # The methods to combine on each target: "self_training", "dha", "gan", "distillation".
+    # The methods to combine on each target: "self_training", "dha", "gan", "distillation",
+    # "fda", "advent", "crst", "daf", "fcnw", and "averaging" of weights where there is no teacher.
     # Empty: the targets' steps use source images only.
     uda.METHODS = ("self_training",)
     # Source-only steps at the start; the targets share the rest of SOLVER.MAX_ITER.
@@ -185,6 +217,25 @@ def _adaptation_keys() -> CfgNode:
     # Fix its BatchNorm layers altogether, as DETR does.
     uda.TIMM.FROZEN_NORM = False
 
+    # A timm vision transformer, such as "vit_small_patch14_dinov2.lvd142m", or "base" or "large"
+    # for "small". It takes the place of TIMM.NAME's stages beyond stride 8; under the "eomt" head,
+    # or if that name is empty, of all of them. TIMM.PRETRAINED holds for it too.
+    uda.VIT = CfgNode()
+    uda.VIT.NAME = ""
+    # The share of its blocks, from the first, that is not trained. 1: a frozen transformer.
+    uda.VIT.FROZEN_SHARE = 0.0
+    # Its last block's factor of SOLVER.BASE_LR, and each earlier block's share of the next one's.
+    uda.VIT.LR_FACTOR = 0.2
+    uda.VIT.LAYER_DECAY = 0.8
+
+    # The shares of source and target crops whose colours are changed. Teachers see no change.
+    uda.COLOUR = CfgNode()
+    uda.COLOUR.SOURCE_SHARE = 0.0
+    uda.COLOUR.TARGET_SHARE = 0.0
+    # Brightness, contrast and saturation get factors within this of 1, and the hue turns by up to
+    # a quarter of this. A fifth of the changed crops turn grey, and half are blurred.
+    uda.COLOUR.STRENGTH = 0.5
+
     # Each stage warms up and decays on its own.
     uda.SOLVER = CfgNode()
     # "adamw", "sgd", or "auto": SGD for PanopticFPN, whose stock rates assume it, and else AdamW.
@@ -212,6 +263,17 @@ def _adaptation_keys() -> CfgNode:
     uda.SELF_TRAINING.THRESHOLD = 0.5
     # The share of a stage that the teacher averages over: momentum = 1 - 1 / (share x steps).
     uda.SELF_TRAINING.TEACHER_SHARE = 0.25
+    # The share of a source crop's segments that is pasted over each target crop.
+    uda.SELF_TRAINING.PASTE_SHARE = 0.0
+    # Weigh each mask by the share of its pixels that the teacher is unusually sure of.
+    uda.SELF_TRAINING.CONFIDENCE_WEIGHTS = False
+    # Pixels at which the teacher's class times mask probability is lower teach nothing.
+    uda.SELF_TRAINING.POINT_THRESHOLD = 0.0
+    # The teacher also sees the picture at this factor of its size, for the things that it missed.
+    uda.SELF_TRAINING.SECOND_SCALE = 0.0
+
+    # End a run whose model collapses on its target, and keep the last healthy one.
+    uda.STOP_ON_COLLAPSE = True
 
     hmc = uda.HMC = CfgNode()
     # Any of the three, in any order. Empty: plain self-training.

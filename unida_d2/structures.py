@@ -177,6 +177,12 @@ class NetworkOutput(ABC):
             for head in self.dense_logits(with_memory)
         ]
 
+    def cell_logits(self) -> Tensor:
+        """(N, C) float32: the main head's, of all images' cells in order, without the padding."""
+        cells = ([math.ceil(n / self.dense_stride) for n in size] for size in self.sizes)
+        maps = (x[:, :h, :w] for x, (h, w) in zip(self.dense_logits()[0], cells, strict=True))
+        return torch.cat([x.flatten(1).T for x in maps]).float()
+
     def enlarge(self, logits: Tensor, image_size: Size, size: Size) -> Tensor:
         """One image's (n, h, w) dense maps at `size`, without their padding."""
         return enlarge(logits, self.dense_stride, image_size, size)

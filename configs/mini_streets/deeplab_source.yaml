@@ -8,17 +8,17 @@ DATASETS:
   TRAIN: ("mini_streets_day_train",)
   TEST: ("mini_streets_day_val", "mini_streets_kitti_val", "mini_streets_fog_val", "mini_streets_night_val")
 INPUT:
-  MIN_SIZE_TRAIN: (224, 320)
-  MIN_SIZE_TEST: 256
+  MIN_SIZE_TRAIN: (192, 256)
+  MIN_SIZE_TEST: 224
   RANDOM_FLIP: horizontal
   CROP:
     ENABLED: True
-    SIZE: [192, 320]
+    SIZE: [160, 256]
 DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
   BASE_LR: 0.001
-  MAX_ITER: 2000
+  MAX_ITER: 1500
   CHECKPOINT_PERIOD: 500
 UDA:
   FIXED_SIZE: ()

@@ -41,22 +41,22 @@ DATASETS:
   TEST: ("mini_streets_day_val", "mini_streets_fog_val", "mini_streets_night_val", "mini_streets_kitti_val")
 INPUT:
   FORMAT: RGB
-  MIN_SIZE_TRAIN: (256, 480)
+  MIN_SIZE_TRAIN: (240, 400)
   MIN_SIZE_TRAIN_SAMPLING: range
   MAX_SIZE_TRAIN: 4096
-  MIN_SIZE_TEST: 352
+  MIN_SIZE_TEST: 320
   MAX_SIZE_TEST: 1280
   CROP:
     ENABLED: True
     TYPE: absolute
-    SIZE: [224, 416]
+    SIZE: [192, 352]
 DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
   IMS_PER_BATCH: 4
   BASE_LR: 0.001
   WEIGHT_DECAY: 0.05
-  MAX_ITER: 2000
+  MAX_ITER: 1500
   CHECKPOINT_PERIOD: 200
 UDA:
   SOLVER:

@@ -1,4 +1,4 @@
-_BASE_: ../small.yaml
+_BASE_: ../resnet18.yaml
 DATASETS:
   TRAIN: ("mini_streets_day_train",)
   TEST: ("mini_streets_day_val", "mini_streets_fog_val", "mini_streets_night_val", "mini_streets_kitti_val")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import CATEGORIES, NETWORKS, trainer_for, write_pictures
+from tests.helpers import CATEGORIES, NETWORKS, VIT, trainer_for, write_pictures
 from unida_d2.cli.main import main
 from unida_d2.data.images import read_picture
 from unida_d2.engine.predictor import Predictor
@@ -47,9 +47,9 @@ def test_onnx_agrees_at_any_size_and_names_its_classes(trained, data, tmp_path):
     assert export(trained, tmp_path / "m.onnx") == 1  # it is not overwritten
 
 
-@pytest.mark.parametrize("kind", ["mask_decoder", "detr", "deeplab"])
+@pytest.mark.parametrize("kind", ["mask_decoder", "detr", "eomt", "vit", "deeplab"])
 def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
-    run = two_targets(NETWORKS[kind], data, tmp_path)
+    run = two_targets(NETWORKS.get(kind, VIT), data, tmp_path)
     assert export(run, tmp_path / "m.onnx") == 1
     assert "give --domain" in capsys.readouterr().err
     assert export(run, tmp_path / "m.onnx", "--domain", "second") == 0

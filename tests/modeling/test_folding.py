@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from detectron2.config import CfgNode
 from torch import nn
 
 from unida_d2.modeling.backbone import TimmBackbone
@@ -11,7 +12,10 @@ from unida_d2.modeling.folding import FoldingConv, fold_norms
 @pytest.mark.parametrize("name", ["resnet10t", "resnet14t", "test_resnet", "resnetv2_18"])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_folding_changes_neither_results_nor_state(name, frozen):
-    plain, image = TimmBackbone(name, False, frozen).eval(), torch.randn(1, 3, 32, 32)
+    plain, image = (
+        TimmBackbone(CfgNode({"NAME": name, "FROZEN_NORM": frozen}), False).eval(),
+        torch.randn(1, 3, 32, 32),
+    )
     for value in plain.state_dict().values():
         if value.ndim == 1:
             value.uniform_(0.5, 1)

@@ -5,7 +5,7 @@ from detectron2.modeling import build_model
 from detectron2.utils.visualizer import Visualizer
 from safetensors.torch import save_file
 
-from tests.helpers import CLASSES, HEADS, noise, street, tiny_config, tiny_network
+from tests.helpers import ALL_HEADS, CLASSES, HEADS, noise, street, tiny_config, tiny_network
 from unida_d2.data.images import read_picture
 from unida_d2.engine.predictor import Predictor
 from unida_d2.errors import UserError
@@ -26,6 +26,8 @@ BACKBONES = {
     "efficientnet": {"UDA.TIMM.NAME": "test_efficientnet", "UDA.TIMM.FROZEN_NORM": True},
     "swin": {"UDA.TIMM.NAME": "swin_tiny_patch4_window7_224"},
     "vit14": {"UDA.TIMM.NAME": "vit_small_patch14_dinov2"},
+    "vit and detail": {"UDA.VIT.NAME": "test_vit"},
+    "vit with registers": {"UDA.VIT.NAME": "vit_small_patch14_reg4_dinov2", "UDA.TIMM.NAME": ""},
 }
 
 
@@ -45,7 +47,7 @@ def test_any_backbone_trains(head, backbone, data):
     assert any(p.grad is not None and p.grad.any() for p in model.backbone.parameters())
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_network_contract(head, precision):
     network, images = (
@@ -67,12 +69,13 @@ def test_the_network_contract(head, precision):
     assert not torch.equal(network.run(images, torch.ones_like).dense_logits()[0], dense)
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ALL_HEADS)
 def test_it_overfits_one_image(head):
     network, label = tiny_network(head, {"MODEL.UNIDAFORMER.SCORE_THRESHOLD": 0.5}), street()
     image = torch.eye(3)[label.ids - 1].permute(2, 0, 1) * 255
     optimizer = torch.optim.AdamW(network.parameters(), 0.002)
-    for _ in range(150):
+    for step in range(150):
+        network.see_progress(step / 150)
         optimizer.zero_grad()
         sum(network.run([image]).losses([label]).values()).backward()
         optimizer.step()

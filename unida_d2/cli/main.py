@@ -65,6 +65,14 @@ def build_parser() -> argparse.ArgumentParser:
         help="the folder for contact sheets; default: %(default)s",
     )
 
+    labels = command("labels", "score a model's pseudo-labels, before and after each stage of HMC")
+    labels.add_argument("run", metavar="RUN", help=_RUN)
+    labels.add_argument("dataset", metavar="DATASET", help="a labelled set, taken for the target")
+    labels.add_argument(
+        "--images", metavar="N", type=_positive, default=50, help="default: %(default)s"
+    )
+    labels.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values to override")
+
     predict = command("predict", "write panoptic labels and overlays for pictures and video")
     predict.add_argument("run", metavar="RUN", help=_RUN)
     predict.add_argument(

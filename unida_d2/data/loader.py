@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,12 +11,14 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import UserError
+from .colour import recolour
 from .samples import Batch, SourceSample, TargetSample
 from .sampling import RareClasses, in_epochs
-from .stages import Stage, stage_at
+from .stages import Stage, reads_targets, stage_at
 
 _SOURCE, _TARGET = 0, 1
 _GRACE_SECONDS = 300
+Sample = TypeVar("Sample", SourceSample, TargetSample)
 
 
 class TrainLoader(Dataset[Batch | UserError]):
@@ -26,7 +28,7 @@ class TrainLoader(Dataset[Batch | UserError]):
         self.stages, self.start, self.with_source = stages, 0, with_source
         self.seed, self.workers = cfg.SEED, cfg.DATALOADER.NUM_WORKERS
         self.rare, self.rare_share = RareClasses(stages[0].source_records), cfg.UDA.RARE_CLASS_SHARE
-        self.adapts = bool(cfg.UDA.METHODS)
+        self.adapts, self.colour = reads_targets(cfg), cfg.UDA.COLOUR
         self.rank, self.ranks = comm.get_rank(), comm.get_world_size()
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         parts = self.ranks * (2 if self.adapts and cfg.UDA.TARGETS else 1)
@@ -78,10 +80,17 @@ class TrainLoader(Dataset[Batch | UserError]):
         wanted = None
         if self.rare.classes and rng.random() < self.rare_share:
             index, wanted = self.rare.draw(rng)
-        return stage.reader.source(stage.source_records[index], rng, wanted)
+        sample = stage.reader.source(stage.source_records[index], rng, wanted)
+        return self._recoloured(sample, self.colour.SOURCE_SHARE, rng)
 
     def _target(self, stage: Stage, index: int, rng: np.random.Generator) -> TargetSample:
-        return stage.reader.target(stage.target_files[index], rng)
+        sample = stage.reader.target(stage.target_files[index], rng)
+        return self._recoloured(sample, self.colour.TARGET_SHARE, rng)
+
+    def _recoloured(self, sample: Sample, share: float, rng: np.random.Generator) -> Sample:
+        if rng.random() < share:
+            sample.image = recolour(sample.image, self.colour.STRENGTH, rng)
+        return sample
 
 
 def _unchanged(batch: Any) -> Any:

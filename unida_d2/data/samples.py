@@ -37,6 +37,9 @@ class Batch:
     target: list[TargetSample]
     domain: str | None = None  # the target's name
 
+    def target_labels(self) -> list[PanopticLabel]:
+        return [sample.label for sample in self.target if sample.label is not None]
+
     def split(self, limit: int) -> list["Batch"]:
         """Parts of at most `limit` images, each with its share of both domains. 0: one part."""
         size = max(1, limit // (2 if self.target else 1)) if limit else len(self.source)

@@ -42,6 +42,11 @@ class Stage:
         return 1 - 1 / max(share * len(self.steps), 1)
 
 
+def reads_targets(cfg: CfgNode) -> bool:
+    """Whether a target's steps need its pictures. Averaging weights alone does not."""
+    return bool(set(cfg.UDA.METHODS) - {"averaging"})
+
+
 def build_stages(cfg: CfgNode) -> list[Stage]:
     """The stages that have steps, in order."""
     reader = SampleReader(Views(cfg), source_classes(cfg))

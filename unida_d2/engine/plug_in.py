@@ -32,7 +32,8 @@ class HMCHook(HookBase):
         cfg.defrost()
         cfg.SEED, cfg.SOLVER.IMS_PER_BATCH = max(cfg.SEED, 0), 2 * cfg.SOLVER.IMS_PER_BATCH
         self.stages = build_stages(cfg)
-        self.loader = TrainLoader(cfg, self.stages, with_source=False)
+        pastes = bool(cfg.UDA.SELF_TRAINING.PASTE_SHARE)
+        self.loader = TrainLoader(cfg, self.stages, with_source=pastes)
         self.model: Any = getattr(model, "module", model)  # inside DistributedDataParallel
         if isinstance(self.model, PanopticFPN):
             network = PanopticFPNNetwork(cfg, self.stages[0].reader.classes, self.model)

@@ -19,8 +19,9 @@ from .checkpoint import Checkpoint
 logger = logging.getLogger(__name__)
 
 FINAL = "model_final.pth"
+HEALTHY = "model_healthy.pth"
 LAST = "last_checkpoint"  # holds the newest checkpoint's name, as in Detectron2
-_NAME = re.compile(r"model_(\d+|source|target\d+|final)\.pth")
+_NAME = re.compile(r"model_(\d+|source|target\d+|healthy|final)\.pth")
 
 
 def checkpoints(folder: Path) -> list[Path]:

@@ -11,6 +11,7 @@ from ..data.stages import Stage
 from ..modeling import Network
 from ..modeling.memory import sgd_factor
 from ..modeling.panoptic_fpn import PanopticFPNNetwork
+from ..modeling.vit import VitBackbone
 from .learner import Learner
 
 
@@ -66,18 +67,20 @@ def _groups(cfg: CfgNode, network: Network, stage: Stage, kind: str) -> list[dic
     keys, later = cfg.UDA.SOLVER, len(network.domains.targets) > 1
     # UniDAformer takes any backbone as a whole, but PanopticFPN's FPN is as new as its heads.
     trunk = f"{network.trunk}." if isinstance(network, PanopticFPNNetwork) else "backbone."
+    vit = network.backbone if isinstance(network.backbone, VitBackbone) else None
     embeddings = {m.weight for m in network.modules() if isinstance(m, nn.Embedding)}
-    members: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
+    members: dict[tuple[str, bool, bool, float | None], list[nn.Parameter]] = {}
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             adapted = name.partition(".adapters.")[2] if name.startswith("domains.") else ""
             role = "adapter" if adapted else "memory" if name.startswith("domains.") else "shared"
             decays = weight.ndim > 1 and weight not in embeddings and not adapted
-            in_backbone = (adapted.replace("/", ".") or name).startswith(trunk)
-            members.setdefault((role, in_backbone, decays), []).append(weight)
+            name = adapted.replace("/", ".") or name
+            own = vit.rate_factor(name.removeprefix(trunk)) if vit else None
+            members.setdefault((role, name.startswith(trunk), decays, own), []).append(weight)
     groups = []
-    for (role, in_backbone, decays), weights in members.items():
-        factor = keys.BACKBONE_LR_FACTOR if in_backbone else 1
+    for (role, in_backbone, decays, own), weights in members.items():
+        factor = own if own is not None else keys.BACKBONE_LR_FACTOR if in_backbone else 1
         if role == "adapter":
             memory = network.domains.memory(stage.target)
             factor *= keys.ADAPTER_LR_FACTOR if kind == "adamw" else sgd_factor(memory)

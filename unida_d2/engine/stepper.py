@@ -69,6 +69,8 @@ class Stepper(TrainerBase):
         assert self.solver is not None
         for norm in self.norms:
             norm.training = bool(self.learning_norms)
+        passed = (self.iter - stage.steps.start) / len(stage.steps)
+        self.learner.network.see_progress(1 if stage.target else passed)
 
         started = time.perf_counter()
         batch = next(self.batches)

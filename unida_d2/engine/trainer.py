@@ -24,6 +24,7 @@ from ..modeling.domains import SOURCE
 from ..report.page import FILE as REPORT
 from ..report.page import write_report
 from . import checkpoint, run_folder
+from .collapse import Watch
 from .hooks import ProgressHook, TerminationHook
 from .learner import Learner
 from .scoring import Results, headline_scores, score, write_results
@@ -49,6 +50,7 @@ class Trainer(DefaultTrainer):
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.results: Results = {}
         self.history: History = []
+        self._watch = Watch()
         loader = TrainLoader(cfg, self.stages)
 
         torch.manual_seed(cfg.SEED)
@@ -104,6 +106,7 @@ class Trainer(DefaultTrainer):
         check_resumable(file, stored, self.cfg, self.learner.network.classes)
         training, self.history = stored["training"], stored["history"]
         checkpoint.load_state(file, self.learner, training["learner"], stored["domains"])
+        self._watch.highest = training.get("health", {})
         self.start_iter = self.data_loader.start = done = training["steps_done"]
         if done < self.max_iter and done != (stage := stage_at(self.stages, done)).steps.start:
             self._trainer.enter(stage).load_state_dict(training)
@@ -156,9 +159,12 @@ class Trainer(DefaultTrainer):
         def due(period: int) -> bool:
             return period > 0 and done % period == 0
 
+        self._check_health(stage, done)
         if done == stage.steps.stop:
             self._draw(stage)
             self._save(f"model_{self._short_name(stage)}.pth")
+            if comm.is_main_process():
+                (self.folder / run_folder.HEALTHY).unlink(missing_ok=True)
             self._score_stage(stage, done)
         else:
             if due(self.cfg.SOLVER.CHECKPOINT_PERIOD):
@@ -168,6 +174,23 @@ class Trainer(DefaultTrainer):
                 return
             self._score(done)
         self.storage.put_scalars(**headline_scores(self.results), smoothing_hint=False)
+
+    def _check_health(self, stage: Stage, done: int) -> None:
+        verdict = self._watch.after_step(self.learner.result()[1], stage, done)
+        if verdict is None or not self.cfg.UDA.STOP_ON_COLLAPSE:
+            return
+        if verdict.state == "healthy" and done < stage.steps.stop:
+            self._save(run_folder.HEALTHY)
+        if verdict.state == "collapsed":
+            if comm.is_main_process():
+                write_text(self.folder / run_folder.LAST, run_folder.HEALTHY)
+                write_report([self.folder], self.folder / REPORT)
+            comm.synchronize()
+            raise UserError(
+                f"adapting to {stage.target} collapsed by step {done}: {verdict.reason}. The run's "
+                f"model is now the last healthy one, {self.folder / run_folder.HEALTHY}. To go on "
+                "regardless, pass --resume and UDA.STOP_ON_COLLAPSE False"
+            )
 
     def _number(self, stage: Stage) -> int:
         """Targets count from 1."""
@@ -195,6 +218,7 @@ class Trainer(DefaultTrainer):
         done, (name, network) = self.iter + 1, self.learner.result()
         content = checkpoint.of_network(self.cfg, network, f"{name} after step {done}")
         training = {"steps_done": done, "learner": self.learner.state_dict()}
+        training["health"] = self._watch.highest if self.cfg.UDA.STOP_ON_COLLAPSE else {}
         assert self._trainer.solver is not None
         content |= {
             "history": self.history,

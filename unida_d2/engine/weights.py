@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import UserError, blame
 from ..modeling import Network
-from ..modeling.backbone import create_timm_model
+from ..modeling.timm_models import create_timm_model
 from . import checkpoint, run_folder
 from .checkpoint import Checkpoint
 

@@ -11,7 +11,6 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ..modeling import DeepLabV2, UniDAformer
-from ..modeling.backbone import pyramid
 from ..modeling.memory import Memory
 from ..modeling.points import MASK_STRIDE
 
@@ -121,7 +120,7 @@ class Graph(nn.Module):
         keys, step = network.keys, network.divisor
         padding = (seen + step - 1) // step * step - seen
         image = F.pad(image, [0, padding[1], 0, padding[0]])  # type: ignore[list-item]
-        (queries,), *_ = network.head(pyramid(network.backbone, image), seen[None], self.memory)
+        (queries,), *_ = network.head(network.encode(image), seen[None], self.memory)
         logits = queries.class_logits[-1]
         scores, classes = logits.softmax(1)[:, :-1].max(1)
         # The best query is always drawn, so that no tensor is empty.

@@ -52,6 +52,11 @@ class Adversarial(Method):
     @abstractmethod
     def discriminator_loss(source: Tensor, target: Tensor) -> Tensor: ...
 
+    @staticmethod
+    def shown(logits: Tensor) -> Tensor:
+        """What a discriminator sees of (C, H, W) logits."""
+        return logits.softmax(0)
+
     def start_stage(self, network: Network, stage: Stage) -> None:
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
@@ -63,7 +68,7 @@ class Adversarial(Method):
         fooling, telling = [], []
         heads = zip(source.pixel_logits(), target.pixel_logits(), strict=True)
         for judge, weight, sides in zip(self.discriminators, self.weights, heads, strict=True):
-            ours, theirs = ([logits.softmax(0) for logits in side] for side in sides)
+            ours, theirs = ([self.shown(logits) for logits in side] for side in sides)
             own = dict(judge.named_parameters())
             fixed = {name: value.detach() for name, value in own.items()}
             scores = [self._scores(judge, own, [x.detach() for x in xs]) for xs in (ours, theirs)]

@@ -48,6 +48,12 @@ class Method(nn.Module):
         return None
 
 
+def target_losses(batch: Batch, target: NetworkOutput, weight: float) -> dict[str, Tensor]:
+    """The network's own losses against the pseudo-labels."""
+    losses = target.losses(batch.target_labels())
+    return {f"{name}_target": weight * loss for name, loss in losses.items()}
+
+
 def head_weights(key: str, weights: Sequence[float], network: Network) -> Sequence[float]:
     """One factor per head of the network's dense logits."""
     if not 0 < len(network.dense_widths) <= len(weights):

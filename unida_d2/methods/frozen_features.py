@@ -2,40 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
-from timm.layers import Attention
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..modeling.backbone import create_timm_model
 from ..modeling.network import autocast
-
-
-class BlockwiseAttention(nn.Module):
-    """timm's plain attention as matrix products over blocks of queries that fit a CPU's cache.
-
-    In bfloat16 on a CPU, this takes half the time of torch's fused attention.
-    """
-
-    BLOCK = 512
-
-    def __init__(self, attention: Attention) -> None:
-        super().__init__()
-        self.inner = attention
-
-    def forward(self, x: Tensor, **options: Any) -> Tensor:
-        if x.device.type != "cpu" or not torch.is_autocast_enabled("cpu"):
-            return self.inner(x, **options)
-        inner = self.inner
-        q, k, v = inner.qkv(x).unflatten(2, (3, inner.num_heads, -1)).permute(2, 0, 3, 1, 4)
-        q, k = inner.q_norm(q) * inner.scale, inner.k_norm(k)
-        heads = zip(*(part.flatten(0, 1).contiguous() for part in (q, k, v)), strict=True)
-        blocks = [(some @ k.T).softmax(1) @ v for q, k, v in heads for some in q.split(self.BLOCK)]
-        return inner.proj(inner.norm(torch.cat(blocks).view(v.shape).transpose(1, 2).flatten(2)))
+from ..modeling.timm_models import create_timm_model
+from ..modeling.vit import quicken_attention
 
 
 class FrozenFeatures(nn.Module):
@@ -57,9 +33,7 @@ class FrozenFeatures(nn.Module):
             raise UserError(
                 f"UDA.HMC.FROZEN.BLOCKS: this model has blocks 1 to {len(model.blocks)}"
             )
-        for block in model.blocks:
-            if type(getattr(block, "attn", None)) is Attention:
-                block.attn = BlockwiseAttention(block.attn)
+        quicken_attention(model)
         self.unregistered = (model.eval().requires_grad_(False).to(cfg.MODEL.DEVICE),)
         full_width = model.embed_dim * len(set(blocks))
         self.width = min(self.keys.WIDTH, full_width)

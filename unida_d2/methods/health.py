@@ -21,8 +21,8 @@ def class_map(label: PanopticLabel, stride: int = _STRIDE) -> Tensor:
     return look_up(table, label.ids[::stride, ::stride])
 
 
-def note(name: str, value: Tensor | float) -> None:
-    get_event_storage().put_scalar(name, float(value))
+def note(name: str, value: Tensor | float, smooth: bool = True) -> None:
+    get_event_storage().put_scalar(name, float(value), smoothing_hint=smooth)
 
 
 class Health:

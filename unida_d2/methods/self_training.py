@@ -1,41 +1,40 @@
 """Online self-training with a momentum teacher whose labels HMC calibrates (Eq. 9)."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 
 import torch
+import torch.nn.functional as F
 from detectron2.config import CfgNode
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput, PanopticLabel
-from .base import Method
+from .averaging import Averaging, teach
+from .base import target_losses
 from .calibrator import Calibrator
+from .confidence import MaskWeights, confident_part
 from .health import Health
+from .pasting import add_missed_things, paste_source
 
 
-class SelfTraining(Method):
-    started: Tensor
+class SelfTraining(Averaging):
+    name = "teacher"
+    isthing: Tensor
 
     def __init__(self, cfg: CfgNode, network: Network) -> None:
-        super().__init__()
-        self.keys = cfg.UDA.SELF_TRAINING
-        self.teacher = copy.deepcopy(network).requires_grad_(False).eval()
+        super().__init__(cfg, network)
+        self.register_buffer("isthing", torch.tensor(network.classes.isthing), persistent=False)
         self.calibrator = Calibrator(cfg, network) if cfg.UDA.HMC.STAGES else None
-        self.register_buffer("started", torch.tensor(False))
+        self.weigh = MaskWeights(len(self.isthing)) if self.keys.CONFIDENCE_WEIGHTS else None
         self.health = Health(network.classes.names, network.dense_channels())
 
-    def train(self, mode: bool = True) -> "SelfTraining":
-        return super().train(False)  # the teacher has no dropout, and its statistics only follow
-
     def start_stage(self, network: Network, stage: Stage) -> None:
-        self.teacher.copy_from(network)
-        self.teacher.requires_grad_(False)
-        self.started.fill_(True)
+        super().start_stage(network, stage)
+        if self.weigh:
+            self.weigh.thresholds.zero_()
         if self.calibrator:
             self.calibrator.start(stage, lambda image: self._teach([image], stage.target)[0])
 
@@ -61,47 +60,39 @@ class SelfTraining(Method):
         ):
             self.health.see_calibration(steps)
             labels.append(sample.view.label(list(steps.values())[-1]))
+        if self.weigh:
+            labels = self.weigh(labels)
+        if self.keys.POINT_THRESHOLD:
+            labels = [confident_part(label, self.keys.POINT_THRESHOLD) for label in labels]
         self.health.see_labels(labels)
-        labelled = [replace(s, label=label) for s, label in zip(batch.target, labels, strict=True)]
-        return replace(batch, target=labelled)
+        targets = [replace(s, label=label) for s, label in zip(batch.target, labels, strict=True)]
+        if share := self.keys.PASTE_SHARE:
+            pairs = zip(batch.source, targets, strict=True)
+            targets = [paste_source(*pair, share, self.isthing) for pair in pairs]
+        return replace(batch, target=targets)
 
     def losses(
         self, batch: Batch, source: NetworkOutput, target: NetworkOutput
     ) -> dict[str, Tensor]:
-        labels = [s.label for s in batch.target if s.label is not None]
-        losses = target.losses(labels)
-        self.health.see_student(target, labels)
-        return {f"{name}_target": self.keys.WEIGHT * loss for name, loss in losses.items()}
+        self.health.see_student(target, batch.target_labels())
+        return target_losses(batch, target, self.keys.WEIGHT)
 
-    @torch.no_grad()
     def finish_step(self, network: Network, stage: Stage) -> None:
-        pairs = zip(_state(self.teacher), _state(network), strict=True)
-        # Weights that are not trained are equal already.
-        ours, theirs = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
-        torch._foreach_lerp_(ours, theirs, 1 - stage.momentum(self.keys.TEACHER_SHARE))
+        super().finish_step(network, stage)
         if self.calibrator:
             self.calibrator.update(stage)
 
-    def better_network(self) -> tuple[str, Network] | None:
-        return ("teacher", self.teacher) if self.started else None
-
-    @torch.no_grad()
     def _teach(
         self, images: Sequence[Tensor], domain: str | None
     ) -> list[tuple[PanopticLabel, Tensor]]:
-        """Labels and features. Only images of one size share a pass, so none is padded."""
-        taught: list[tuple[PanopticLabel, Tensor]] = []
-        with self.teacher.recalling(domain) as memory:
-            for _, group in groupby(images, lambda image: image.shape):
-                output = self.teacher.run(list(group), memory)
-                labels = output.predict(threshold=self.keys.THRESHOLD)
-                taught += zip(labels, output.features(), strict=True)
-        return taught
-
-
-def _state(network: Network) -> list[Tensor]:
-    return list(network.state_dict(keep_vars=True).values())
-
-
-def _can_change(value: Tensor) -> bool:
-    return value.requires_grad if isinstance(value, nn.Parameter) else value.is_floating_point()
+        taught = teach(self.teacher, images, domain, self.keys.THRESHOLD)
+        if not (scale := self.keys.SECOND_SCALE):
+            return taught
+        scaled = [
+            F.interpolate(x[None].float(), scale_factor=scale, mode="bilinear")[0] for x in images
+        ]
+        others = teach(self.teacher, scaled, domain, self.keys.THRESHOLD)
+        return [
+            (add_missed_things(label, other.resized(label.size), self.isthing), features)
+            for (label, features), (other, _) in zip(taught, others, strict=True)
+        ]

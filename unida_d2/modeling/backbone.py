@@ -1,9 +1,9 @@
 """timm models as Detectron2 backbones, and a feature pyramid from any backbone."""
 
 import math
-from typing import Any
+from functools import partial
 
-import timm
+import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
@@ -11,29 +11,28 @@ from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor
 
-from ..errors import blame
+from ..errors import UserError
+from .timm_models import create_timm_model
+from .vit import VitBackbone
 
 STRIDES = (4, 8, 16, 32)
-# Swin and ViT must be told to take any size, each in its own word. Other models reject both.
-_ANY_SIZE: list[dict[str, Any]] = [{"strict_img_size": False}, {"dynamic_img_size": True}]
-
-
-def create_timm_model(key: str, name: str, **options: Any) -> Any:
-    """A timm model that takes images of any size. `key` is the config key that named it."""
-    with blame(f"{key}: cannot load {name!r}", Exception):
-        for any_size in _ANY_SIZE:
-            try:
-                return timm.create_model(name, **options, **any_size)
-            except TypeError:
-                continue
-        return timm.create_model(name, **options)
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, name: str, pretrained: bool, frozen_norm: bool = False) -> None:
+    def __init__(self, keys: CfgNode, pretrained: bool, coarsest: int | None = None) -> None:
+        """`keys` is `UDA.TIMM`. The stages beyond the stride `coarsest` are left out."""
         super().__init__()
-        model = create_timm_model("UDA.TIMM.NAME", name, features_only=True, pretrained=pretrained)
-        self.model = freeze_batch_norm_2d(model) if frozen_norm else model
+        create = partial(create_timm_model, "UDA.TIMM.NAME", keys.NAME, features_only=True)
+        options = {}
+        if coarsest:
+            with torch.device("meta"):
+                stages = create().feature_info
+            pairs = zip(stages.out_indices, stages.reduction(), strict=True)
+            options["out_indices"] = [index for index, stride in pairs if stride <= coarsest]
+            if not options["out_indices"]:
+                raise UserError(f"UDA.TIMM.NAME: {keys.NAME} has no stage of stride {coarsest}")
+        model = create(pretrained=pretrained, **options)
+        self.model = freeze_batch_norm_2d(model) if keys.FROZEN_NORM else model
         self.channels_last = getattr(model, "output_fmt", "NCHW") == "NHWC"
         reductions = model.feature_info.reduction()
         strides = [2 ** round(math.log2(reduction)) for reduction in reductions]
@@ -53,9 +52,13 @@ class TimmBackbone(Backbone):
 
 
 @BACKBONE_REGISTRY.register()
-def build_unida_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
-    keys = cfg.UDA.TIMM
-    return TimmBackbone(keys.NAME, keys.PRETRAINED and not cfg.MODEL.WEIGHTS, keys.FROZEN_NORM)
+def build_unida_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    keys, vit = cfg.UDA.TIMM, cfg.UDA.VIT
+    pretrained = keys.PRETRAINED and not cfg.MODEL.WEIGHTS
+    if not vit.NAME:
+        return TimmBackbone(keys, pretrained)
+    detailed = keys.NAME and cfg.MODEL.UNIDAFORMER.HEAD != "eomt"
+    return VitBackbone(vit, pretrained, TimmBackbone(keys, pretrained, 8) if detailed else None)
 
 
 def pyramid_names(shapes: dict[str, ShapeSpec]) -> list[str]:

@@ -18,11 +18,11 @@ from ..data.classes import Classes
 from ..data.source import source_classes
 from ..errors import UserError
 from ..structures import NetworkOutput, PanopticLabel, Size
-from .backbone import create_timm_model
 from .folding import fold_norms
 from .memory import Memory, Site
 from .network import Network
 from .semantic import channel_probabilities, most_likely, pixel_loss
+from .timm_models import create_timm_model
 
 _REACH = (48, 96, 144, 192)  # pixels: dilations 6, 12, 18 and 24 at stride 8
 

@@ -30,6 +30,10 @@ class EmbeddedQueries(Queries):
         cells = self.mask_features.permute(1, 2, 0).float()
         return (cells @ self.embeddings[-1, queries].T).permute(2, 0, 1)
 
+    def read(self, points: Points) -> Tensor:
+        """(P, D) mask features, or (L, P, D) if they differ between the layers."""
+        return points.read(self.mask_features)
+
     def share_on(self, pixels: Tensor) -> Tensor:
         flags = pixels[::MASK_STRIDE, ::MASK_STRIDE]
         cells = self.mask_features[:, : flags.shape[0], : flags.shape[1]].flatten(1)
@@ -38,7 +42,7 @@ class EmbeddedQueries(Queries):
 
     def shape_cost(self, label: PanopticLabel, points: Points, factors: CfgNode) -> Tensor:
         half = Points(points.y[::2], points.x[::2], points.rows[::2])  # enough to rank the pairs
-        logits, truth = self.embeddings @ half.read(self.mask_features).T, half.masks(len(label)).T
+        logits, truth = self.embeddings @ self.read(half).mT, half.masks(len(label)).T
         entropy = (F.softplus(logits).sum(2, keepdim=True) - logits @ truth) / len(truth)
         masks = logits.sigmoid()
         dice = dice_loss(masks @ truth, masks.sum(2, keepdim=True), truth.sum(0))
@@ -47,7 +51,7 @@ class EmbeddedQueries(Queries):
     def shape_losses(
         self, label: PanopticLabel, points: Points, match: Match, factors: CfgNode
     ) -> dict[str, Tensor]:
-        logits = match.pick(self.embeddings) @ points.read(self.mask_features).T
+        logits = match.pick(self.embeddings) @ self.read(points).mT
         truth, masks = points.masks(len(label))[match.segments], logits.sigmoid()
         entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(2)
         dice = dice_loss((masks * truth).sum(2), masks.sum(2), truth.sum(2))

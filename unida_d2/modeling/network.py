@@ -46,6 +46,9 @@ class Network(nn.Module, ABC):
         """(C,) each class's channel in the dense logits."""
         return torch.arange(len(self.classes.isthing))
 
+    def see_progress(self, share: float) -> None:
+        """Before each step: how much of the source stage is done, for what anneals over it."""
+
     @abstractmethod
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> NetworkOutput:
         """One pass over (3, H, W) RGB images with values in 0..255, of any sizes."""

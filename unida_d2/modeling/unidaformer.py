@@ -16,6 +16,7 @@ from ..structures import NetworkOutput, PanopticLabel, Size
 from .backbone import STRIDES, pyramid, pyramid_names
 from .detr import DetrHead
 from .detr_weights import load_detector
+from .eomt import EomtHead
 from .folding import fold_norms
 from .loss import HungarianLoss, Queries
 from .mask_decoder import MaskDecoderHead
@@ -23,15 +24,13 @@ from .memory import Memory, Site
 from .network import Network
 from .postprocess import merge_queries
 
-HEADS: dict[str, type[MaskDecoderHead | DetrHead]] = {
-    "mask_decoder": MaskDecoderHead,
-    "detr": DetrHead,
-}
+HEADS = ("mask_decoder", "detr", "eomt")
 
 
 @META_ARCH_REGISTRY.register()
 class UniDAformer(Network):
     backbone: Backbone
+    head: MaskDecoderHead | DetrHead | EomtHead
     isthing: Tensor
     class_layers = ("head.classifier", "head.dense_classifier")
 
@@ -47,25 +46,40 @@ class UniDAformer(Network):
         self.read_input_keys(cfg)
 
         self.backbone = build_backbone(cfg)
-        shapes = self.backbone.output_shape()
+        shapes, count = self.backbone.output_shape(), len(self.classes.isthing)
         channels = [shapes[name].channels for name in pyramid_names(shapes)]
-        self.head = HEADS[keys.HEAD](keys, channels, len(self.classes.isthing))
+        if keys.HEAD == "eomt":
+            self.head = EomtHead(keys, self.backbone, count)
+        else:
+            kind = DetrHead if keys.HEAD == "detr" else MaskDecoderHead
+            self.head = kind(keys, channels, count)
         self.feature_width = self.head.feature_width
         self.divisor = math.lcm(STRIDES[-1], self.backbone.size_divisibility or 1)
         self.loss = HungarianLoss(keys.LOSS)
         if keys.HEAD == "detr" and keys.DETR.PRETRAINED and not cfg.MODEL.WEIGHTS:
             load_detector(keys.DETR.PRETRAINED, self.backbone, self.head)
 
-        self.dense_widths = [len(self.classes.isthing)]
-        self.memory_sites = [Site(keys.WIDTH, keys.WIDTH)]
+        self.dense_widths = [count]
+        width = self.feature_width if keys.HEAD == "eomt" else keys.WIDTH
+        self.memory_sites = [Site(width, width)]
         self.register_buffer("isthing", torch.tensor(self.classes.isthing), persistent=False)
         fold_norms(self)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def see_progress(self, share: float) -> None:
+        if isinstance(self.head, EomtHead):
+            self.head.progress = share
+
+    def encode(self, batch: Tensor) -> list[Tensor]:
+        """What the head takes from the backbone."""
+        if isinstance(self.head, EomtHead):
+            return self.head.encode(batch)
+        return pyramid(self.backbone, batch)
+
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "QueryOutput":
         batch, sizes = self.batch(images, self.divisor)
         with self.autocast():
-            maps = pyramid(self.backbone, batch)
+            maps = self.encode(batch)
             queries, features, dense_logits = self.head(maps, sizes, memory)
         stride = batch.shape[2] // features.shape[2]
         return QueryOutput(self, sizes, queries, features, stride, dense_logits, maps)

@@ -19,6 +19,8 @@ _HEALTH = {
     "pseudo_label_coverage": ("Coverage", "Share of target pixels that have a pseudo-label"),
     "health/agreement": ("Agreement", "Share of those on which the student agrees"),
     "health/classes": ("Classes", "How many classes the pseudo-labels of a step hold"),
+    "health/model_coverage": ("Model: coverage", "Share of pixels labelled, on fixed pictures"),
+    "health/model_variety": ("Model: variety", "Entropy of the classes on those pictures"),
     "health/changed_by_region": ("HMC: region", "Share of pixels that the stage changes"),
     "health/changed_by_superpixel": ("HMC: superpixel", "Share of pixels that the stage changes"),
     "health/changed_by_pixel": ("HMC: pixel", "Share of pixels that the stage changes"),

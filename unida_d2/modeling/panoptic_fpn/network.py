@@ -3,7 +3,8 @@ semantic head whose channel 0 stands for all things.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +14,7 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.layers import paste_masks_in_image
 from detectron2.modeling import META_ARCH_REGISTRY, StandardROIHeads
 from detectron2.structures import Instances
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...data.classes import Classes
 from ...errors import UserError, blame
@@ -165,8 +166,9 @@ class FPNOutput(NetworkOutput):
         lowest = network.keys.INSTANCES_CONFIDENCE_THRESH if threshold is None else threshold
         with network.autocast():
             anchors = Anchors(network.proposal_generator, self.levels)
-        proposals = anchors.proposals(self.sizes)
-        with network.autocast():
+        with _not_training(network.proposal_generator):
+            proposals = anchors.proposals(self.sizes)
+        with _not_training(network.roi_heads), network.autocast():
             found = detect(network.roi_heads, self._for_pooling(), proposals, lowest)
         return [
             self._combine(things, logits, size, threshold or 0)
@@ -213,3 +215,15 @@ class FPNOutput(NetworkOutput):
         limit = network.keys.STUFF_AREA_LIMIT * min(1, ids.numel() / _COCO_PIXELS)
         least = torch.where(network.channels[classes] == 0, 1, max(limit, 1))
         return replace(label, confidence=confidence).select(label.areas() >= least)
+
+
+@contextmanager
+def _not_training(part: nn.Module) -> Iterator[None]:
+    """Unlike Detectron2's `inference_context`, it gives each submodule its own mode back."""
+    training = [module for module in part.modules() if module.training]
+    part.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,64 @@
+import pytest
+from detectron2.utils.events import EventStorage
+
+from tests.helpers import noise, trainer_for
+from unida_d2.engine import checkpoint, collapse, run_folder
+from unida_d2.engine.predictor import Predictor
+from unida_d2.errors import UserError
+from unida_d2.methods import METHODS, Method
+
+
+@pytest.mark.parametrize(
+    ("course", "state"),
+    [
+        ([(0.9, 1.6), (0.85, 1.5)], "healthy"),
+        ([(0.9, 1.6), (0.6, 1.6)], "doubtful"),
+        ([(0.9, 1.6), (0.4, 1.6)], "collapsed"),
+        ([(0.5, 0.9), (0.9, 1.6), (1.0, 0.7)], "collapsed"),
+        ([(0.1, 0), (0.0, 0)], "healthy"),  # it had hardly begun to learn
+        ([(1.0, 0.3), (1.0, 0.1)], "healthy"),  # small objects on a background
+    ],
+)
+def test_verdicts(course, state):
+    watch = collapse.Watch()
+    with EventStorage():
+        verdicts = [watch.judge({"coverage": c, "variety": v}) for c, v in course]
+    assert verdicts[-1].state == state
+
+
+class Wrecker(Method):
+    """From its ninth step on, it makes every query say "no object"."""
+
+    def __init__(self, cfg, network):
+        super().__init__()
+        self.steps = 0
+
+    def finish_step(self, network, stage):
+        self.steps += 1
+        network.head.classifier.bias.data[-1] += 100 * (self.steps > 8)
+
+
+@pytest.fixture
+def adapting(data, trained, monkeypatch):
+    monkeypatch.setattr(collapse, "SHORTEST", 16)
+    monkeypatch.setitem(METHODS, "wrecker", Wrecker)
+    values = {"MODEL.WEIGHTS": trained, "UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 16}
+    return {**data, **values, "UDA.TARGETS": data["DATASETS.TRAIN"], "UDA.MEMORY.KIND": "none"}
+
+
+def test_a_collapse_stops_the_run_and_leaves_the_last_healthy_model(adapting, tmp_path):
+    settings = {**adapting, "UDA.METHODS": "wrecker", "SOLVER.CHECKPOINT_PERIOD": 9}
+    with pytest.raises(UserError, match="collapsed by step 10: the share of target pixels"):
+        trainer_for(settings, tmp_path).train()
+    assert checkpoint.read(run_folder.find(tmp_path))["training"]["steps_done"] == 8
+    assert Predictor.from_run(tmp_path)(noise().permute(1, 2, 0).numpy())["panoptic_seg"][1]
+    assert (tmp_path / "report.html").exists()
+
+    trainer_for({**settings, "UDA.STOP_ON_COLLAPSE": False}, tmp_path, resume=True).train()
+    assert run_folder.find(tmp_path).endswith(run_folder.FINAL)
+
+
+@pytest.mark.parametrize(("method", "steps"), [("self_training", 16), ("wrecker", 15)])
+def test_healthy_runs_and_short_ones_go_on(method, steps, adapting, tmp_path):
+    trainer_for({**adapting, "UDA.METHODS": method, "SOLVER.MAX_ITER": steps}, tmp_path).train()
+    assert [path.name for path in run_folder.checkpoints(tmp_path)] == [run_folder.FINAL]

@@ -1,0 +1,116 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+import torch
+from detectron2.utils.events import EventStorage
+
+from tests.helpers import (
+    NETWORKS,
+    final_state,
+    noise,
+    same_state,
+    street,
+    tiny_config,
+    tiny_network,
+)
+from unida_d2.data.loader import TrainLoader
+from unida_d2.data.stages import build_stages
+from unida_d2.engine import run_folder
+from unida_d2.engine.learner import Learner
+from unida_d2.methods import METHODS
+from unida_d2.methods.advent import AdvEnt
+from unida_d2.methods.fda import restyle
+
+PARTS = {
+    "MODEL.UNIDAFORMER.OVERLAP_THRESHOLD": 0,
+    "UDA.COLOUR.TARGET_SHARE": 1,
+    "UDA.SELF_TRAINING.PASTE_SHARE": 0.5,
+    "UDA.SELF_TRAINING.CONFIDENCE_WEIGHTS": True,
+    "UDA.SELF_TRAINING.POINT_THRESHOLD": 0.1,
+    "UDA.SELF_TRAINING.SECOND_SCALE": 1.5,
+}
+
+
+def started(settings, network="mask_decoder"):
+    settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 8, **NETWORKS[network], **settings}
+    cfg = tiny_config({"SEED": 0, **settings})
+    learner, (stage,) = Learner(cfg, tiny_network(network, settings)).train(), build_stages(cfg)
+    if network == "detr":  # untrained, it has no mask at all
+        learner.network.head.mask_head.to_logit.bias.data.fill_(2)
+    learner.start_stage(stage)
+    return learner, stage, TrainLoader(cfg, [stage])[0]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("method", ["fda", "advent", "crst", "daf", "fcnw", "self_training"])
+def test_each_method_moves_each_network(method, network, data):
+    learner, _, batch = started({**data, **PARTS, "UDA.METHODS": method}, network)
+    with EventStorage():
+        losses = learner(batch)
+    own = [loss for name, loss in losses.items() if method in name or name.endswith("_target")]
+    sum(own).backward()
+    gradients = [p.grad for p in learner.network.backbone.parameters() if p.grad is not None]
+    assert all(gradient.isfinite().all() for gradient in gradients)
+    assert any(gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("methods", [("crst", "daf", "averaging"), ("self_training", "fda")])
+def test_a_resumed_run_is_exact(methods, data, tmp_path):
+    settings = {**data, **PARTS, "UDA.METHODS": methods, "UDA.SOURCE_ITERS": 1}
+    settings |= {"SOLVER.MAX_ITER": 7, "SOLVER.CHECKPOINT_PERIOD": 4, "DATASETS.TEST": ()}
+    whole = final_state(settings, tmp_path)
+    (tmp_path / run_folder.FINAL).unlink()
+    assert same_state(whole, final_state(settings, tmp_path, resume=True))
+
+
+def test_averaging_alone_sees_no_target_and_is_the_result(data):
+    learner, _, batch = started({**data, "UDA.METHODS": "averaging"})
+    assert (len(batch.source), len(batch.target)) == (2, 0)
+    assert learner.result()[0] == "average"
+
+
+def test_fda_swaps_low_amplitudes_and_keeps_the_rest():
+    image, style = noise(50, 70) // 4 + 100, noise(50, 70, seed=1) // 4 + 60
+    old, new, other = (
+        torch.fft.fft2(x.float()) for x in (image, restyle(image, style, 0.05), style)
+    )
+    low = (torch.fft.fftfreq(50, 1 / 50).abs() < 2.5)[:, None]
+    low = low & (torch.fft.fftfreq(70, 1 / 70).abs() < 2.5)
+    rounding = 80
+    assert (new.abs() - other.abs())[:, low].abs().max() < rounding
+    assert (new - old)[:, ~low].abs().max() < rounding
+
+
+def test_advent_shows_a_map_that_sums_to_the_normalised_entropy():
+    logits = torch.tensor([[0.0, 0], [0, 0], [0, -99], [0, -99]])[:, None]
+    assert AdvEnt.shown(logits).sum(0)[0].tolist() == pytest.approx([1, math.log(2, 4)])
+
+
+def test_crst_keeps_a_share_that_grows_by_the_round(data):
+    learner, stage, batch = started({**data, "UDA.METHODS": "crst", "UDA.CRST.SHARES": (0.1, 0.9)})
+    (method,), kept = learner.each_method(), []
+    for _ in stage.steps:
+        kept.append(int((method.prepare(batch).target[0].label.ids > 0).sum()))
+        learner.finish_step(stage)
+    assert kept == [kept[0]] * 4 + [kept[-1]] * 4
+    assert kept[-1] > 2 * kept[0] + 1
+
+
+def test_daf_sends_the_network_the_reverse_of_its_classifiers_gradient():
+    network = tiny_network()
+    method = METHODS["daf"](tiny_config(), network)
+    maps = [torch.randn(network.feature_width, 16, 24, requires_grad=True) for _ in range(2)]
+
+    def loss(maps):
+        sides = [
+            SimpleNamespace(features=lambda x=x: [x], predict=lambda: [street()]) for x in maps
+        ]
+        return method.losses(None, *sides)["loss_daf"]
+
+    before = loss(maps)
+    before.backward()
+    assert loss([x - 100 * x.grad for x in maps]) > before
+    for weight in method.parameters():
+        weight.data -= 0.01 * weight.grad
+    assert loss(maps) < before
