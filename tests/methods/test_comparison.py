@@ -23,6 +23,7 @@ from unida_d2.methods.advent import AdvEnt
 from unida_d2.methods.fda import restyle
 
 PARTS = {
+    "UDA.CRST.SHARES": (0.9, 1),
     "MODEL.UNIDAFORMER.OVERLAP_THRESHOLD": 0,
     "UDA.COLOUR.TARGET_SHARE": 1,
     "UDA.SELF_TRAINING.PASTE_SHARE": 0.5,
