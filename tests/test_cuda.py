@@ -33,5 +33,5 @@ def test_a_gpu_agrees_with_the_cpu(trained, data):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_two_gpus(data, tmp_path):
     values = {**data, **ON_GPU, "SOLVER.IMS_PER_BATCH": 4, "OUTPUT_DIR": tmp_path}
-    assert main(["train", "--config-file", "small.yaml", "--num-gpus", "2", *words(values)]) == 0
+    assert main(["train", "--config-file", "resnet18.yaml", "--num-gpus", "2", *words(values)]) == 0
     assert (tmp_path / "results.json").is_file()

@@ -21,7 +21,7 @@ TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0
 
 
 def start(settings, folder, *flags, before=(), **environment):
-    command = [sys.executable, *before, JOB, "--config-file", "small.yaml", *flags]
+    command = [sys.executable, *before, JOB, "--config-file", "resnet18.yaml", *flags]
     return subprocess.Popen(
         [*command, *words({**settings, "OUTPUT_DIR": folder})],
         env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
@@ -64,7 +64,7 @@ def test_two_ranks_agree_and_score_as_one_process_does(before, flags, trained, d
     assert all(torch.equal(earlier[key], first[f"network.{key}"]) for key in fixed)
 
     alone = {**values, "MODEL.WEIGHTS": tmp_path / "run", "OUTPUT_DIR": tmp_path / "one"}
-    assert main(["train", "--config-file", "small.yaml", "--eval-only", *words(alone)]) == 0
+    assert main(["train", "--config-file", "resnet18.yaml", "--eval-only", *words(alone)]) == 0
     two, one = (json.loads((tmp_path / n / "results.json").read_text()) for n in ("run", "one"))
     scores = [results[data["DATASETS.TEST"]]["panoptic_seg"] for results in (one, two)]
     assert scores[0]["PQ"] > 0 and scores[0] == pytest.approx(scores[1])

@@ -151,6 +151,6 @@ def test_accumulating_gives_the_gradient_of_the_whole_batch(data, tmp_path):
     start = trainer.learner.network.heads[0].branches[0].weight.clone()
     trainer.train()
     whole, key = final_state(values, tmp_path / "whole"), "network.heads.0.branches.0.weight"
-    assert sizes[:2] == [4, 2]
+    assert [size for size in sizes if size > 1] == [4, 2]  # the report runs single pictures
     assert not torch.allclose(whole[key], start, atol=1e-4)
     assert torch.allclose(whole[key], trainer.learner.state_dict()[key], atol=1e-6)
