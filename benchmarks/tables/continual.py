@@ -41,6 +41,10 @@ def semantic(run: Runner) -> Table:
         ("ETM: both", "etm"): {},
         ("ETM, 1x1 branch alone", "local"): {"UDA.MEMORY.POOLED": False},
         ("ETM, pooled branch alone", "pooled"): {"UDA.MEMORY.LOCAL": False},
+        ("ETM, BatchNorm's statistics running", "norms"): {
+            "UDA.SOLVER.FREEZE_NORM_ON_TARGETS": False,
+            "UDA.SEPARATE_PASSES": True,
+        },
     }
     done = run.all(
         {f"deeplab_{n}": ("deeplab_etm", {**source.weights, **s}) for (_, n), s in variants.items()}

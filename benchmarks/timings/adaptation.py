@@ -67,4 +67,6 @@ def memories(options: Options) -> Iterator[Row]:
         sides = {"chosen": Predictor(cfg, network), "given": Predictor(cfg, network, "1")}
         many = replace(options, repeats=10 * options.repeats)
         timings = {name: timed(partial(p.label, picture), many) for name, p in sides.items()}
-        yield Row(f"{scenes.title(size)}, {count} targets", timings)
+        choosing = timed(partial(network.domain_of, image), many).median
+        notes = {"choosing alone": f"{choosing:.1f} ({choosing / timings['given'].median:.1%})"}
+        yield Row(f"{scenes.title(size)}, {count} targets", timings, notes)

@@ -8,6 +8,7 @@ UDA:
   ADVERSARIAL:
     WIDTH: 16
     WEIGHTS: (0.05,)
+    LR: 0.004
   DISTILLATION:
     WEIGHTS: (1.0,)
 OUTPUT_DIR: output/mini_streets/continual_etm
