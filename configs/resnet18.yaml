@@ -1,4 +1,4 @@
-# For your own data on a CPU: ResNet-18, then self-training with HMC in the last fifth of the steps.
+# The fastest recipe for a CPU: ResNet-18, then self-training with HMC in the last fifth of the steps.
 # Set DATASETS.TRAIN, UDA.TARGETS and OUTPUT_DIR, and DATASETS.TEST if you have a labelled test set.
 _BASE_: common.yaml
 INPUT:
