@@ -12,3 +12,10 @@ UDA:
   COLOUR:
     SOURCE_SHARE: 0.6
     TARGET_SHARE: 0.6
+  # This network knows more of rare and small classes than HMC's features do, so it is trusted more.
+  SELF_TRAINING:
+    THRESHOLD: 0.3
+    TEACHER_SHARE: 1.0  # a third of the result is still the source model
+  HMC:
+    REACH: 1
+    THING_DOUBT: 0.2

@@ -35,7 +35,8 @@ _POSITIVE = (
     "MODEL.UNIDAFORMER.DECODER_LAYERS MODEL.UNIDAFORMER.LOSS.NUM_POINTS UDA.SOLVER.CLIP_NORM "
     "UDA.HMC.START_IMAGES UDA.HMC.SUPERPIXEL_SIZE UDA.HMC.COMPACTNESS UDA.HMC.FROZEN.WIDTH "
     "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR UDA.MEMORY.ROUTER_IMAGES UDA.ADVERSARIAL.WIDTH "
-    "UDA.DISTILLATION.TEMPERATURE UDA.CRST.IMAGES UDA.ALIGNMENT.WIDTH"
+    "UDA.DISTILLATION.TEMPERATURE UDA.CRST.IMAGES UDA.ALIGNMENT.WIDTH "
+    "MODEL.UNIDAFORMER.DUPLICATE_IOU"
 )
 _SHARES = (
     "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
@@ -44,7 +45,8 @@ _SHARES = (
     "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE UDA.MEMORY.SHARE UDA.SOLVER.DECAY_SHARE "
     "UDA.VIT.FROZEN_SHARE UDA.VIT.LAYER_DECAY UDA.COLOUR.SOURCE_SHARE UDA.COLOUR.TARGET_SHARE "
     "UDA.COLOUR.STRENGTH UDA.SELF_TRAINING.PASTE_SHARE UDA.SELF_TRAINING.POINT_THRESHOLD "
-    "UDA.FDA.BETA"
+    "UDA.FDA.BETA UDA.HMC.THING_DOUBT "
+    "MODEL.UNIDAFORMER.DENSE_SHARE MODEL.UNIDAFORMER.DUPLICATE_IOU"
 )
 
 
@@ -59,15 +61,14 @@ def check_values(cfg: CfgNode) -> None:
     check_choice("UDA.PRECISION", cfg.UDA.PRECISION, ("auto", "float32", "bfloat16"))
     check_choice("UDA.SOLVER.OPTIMIZER", cfg.UDA.SOLVER.OPTIMIZER, ("auto", "adamw", "sgd"))
     check_choice("UDA.MEMORY.KIND", cfg.UDA.MEMORY.KIND, ("auto", "isolated", "etm", "none"))
-    if min(cfg.UDA.IMS_PER_PASS, cfg.UDA.KEEP_CHECKPOINTS) < 0:
-        raise UserError("UDA.IMS_PER_PASS and UDA.KEEP_CHECKPOINTS must not be below 0")
+    for key in ("UDA.IMS_PER_PASS", "UDA.KEEP_CHECKPOINTS", "UDA.HMC.REACH"):
+        if attrgetter(key)(cfg) < 0:
+            raise UserError(f"{key} must not be below 0")
     if any(not isinstance(p, list | tuple) or len(p) != 2 for p in cfg.UDA.TEST_DOMAINS):
         raise UserError("UDA.TEST_DOMAINS takes pairs of a test set and its domain")
     shares = cfg.UDA.CRST.SHARES
     if not shares or not all(isinstance(s, int | float) and 0 < s <= 1 for s in shares):
         raise UserError("UDA.CRST.SHARES takes one share above 0, and up to 1, for each round")
-    if (scale := cfg.UDA.SELF_TRAINING.SECOND_SCALE) and not 0.25 <= scale <= 4:
-        raise UserError("UDA.SELF_TRAINING.SECOND_SCALE must be 0, or between 0.25 and 4")
     if {"self_training", "crst"} <= set(cfg.UDA.METHODS):
         raise UserError("UDA.METHODS: self_training and crst would both label the target")
     if not cfg.OUTPUT_DIR:
@@ -87,16 +88,25 @@ def _network_keys() -> CfgNode:
     net.FEEDFORWARD_WIDTH = 384
     net.DECODER_LAYERS = 3
     net.DROPOUT = 0.0
+    # Before masks compete for pixels, drop the vague ones, and apply the next two keys.
+    net.VOTE = True
+    # The per-pixel classifier's say in a query's class, as an exponent in a geometric mean.
+    # It has none under "detr", where it is coarse, or if LOSS.DENSE is 0.
+    net.DENSE_SHARE = 0.5
+    # Things whose masks overlap this much are one object: their probabilities add up.
+    net.DUPLICATE_IOU = 0.5
     # A query becomes a segment if its class is this probable...
     net.SCORE_THRESHOLD = 0.3
     # ...a thing wins this share of its own mask against the other queries...
     net.OVERLAP_THRESHOLD = 0.5
-    # ...and the mean mask probability of the pixels that it wins is this high.
+    # ...and its mean mask probability is this high, on its mask and on the pixels that it wins.
     net.MASK_THRESHOLD = 0.85
 
     net.MASK_DECODER = CfgNode()
     # Each query attends to its previous mask only, as in Mask2Former. False: MaskFormer.
     net.MASK_DECODER.MASKED_ATTENTION = True
+    # Methods read the backbone's last map, as in the paper, in place of the FPN's finest.
+    net.MASK_DECODER.BACKBONE_FEATURES = False
 
     net.DETR = CfgNode()
     net.DETR.ENCODER_LAYERS = 6
@@ -269,8 +279,6 @@ def _adaptation_keys() -> CfgNode:
     uda.SELF_TRAINING.CONFIDENCE_WEIGHTS = False
     # Pixels at which the teacher's class times mask probability is lower teach nothing.
     uda.SELF_TRAINING.POINT_THRESHOLD = 0.0
-    # The teacher also sees the picture at this factor of its size, for the things that it missed.
-    uda.SELF_TRAINING.SECOND_SCALE = 0.0
 
     # End a run whose model collapses on its target, and keep the last healthy one.
     uda.STOP_ON_COLLAPSE = True
@@ -299,6 +307,11 @@ def _adaptation_keys() -> CfgNode:
     hmc.KEEP_SHARE = 0.1
     # ...and unknown pixels go where the votes point (paper: False).
     hmc.FILL = True
+    # No pixel is vetoed whose class wins a feature cell within this many cells of it.
+    hmc.REACH = 0
+    # What the teacher left unknown stays so where its per-pixel classifier gives things more than
+    # this probability. Else the things that it missed are taught as their surroundings. 1: off.
+    hmc.THING_DOUBT = 1.0
     # SLIC: the width of a superpixel in pixels, and how much position counts against colour.
     hmc.SUPERPIXEL_SIZE = 8
     hmc.COMPACTNESS = 20.0

@@ -7,6 +7,7 @@ from benchmarks.runner import Finished, Runner, Settings
 
 TARGETS = ("fog", "night", "kitti")
 Table = dict[str, dict[str, float]]
+Variants = dict[str, tuple[str, Settings]]  # name -> config, and what is changed in it
 
 
 def val(*domains: str) -> tuple[str, ...]:
@@ -35,8 +36,8 @@ def on_targets(
 
 
 def on_source(
-    run: Runner, source: Finished, name: str, config: str, methods: tuple[str, ...] = ()
+    run: Runner, source: Finished, name: str, config: str, settings: Settings
 ) -> dict[str, float]:
     """The control: an adaptation's steps, rates, batch size and colours, but only source images."""
-    settings = {**source.weights, "UDA.METHODS": methods, "DATASETS.TEST": val("day", *TARGETS)}
+    settings = {**source.weights, **settings, "DATASETS.TEST": val("day", *TARGETS)}
     return run(name, config, settings).scores()

@@ -34,8 +34,8 @@ def _step_row(options: Options, size: scenes.Dimensions) -> Row:
     (sample,) = adapting.stages[0].whole_targets(1)
     with torch.no_grad():
         teacher = timed(partial(method.teacher.run, [sample.whole] * pairs), options)
-        ((label, features),) = method._teach([sample.whole], None)
-    hmc = timed(partial(method.calibrator, label, sample, features, False), options)
+        (taught,) = method._teach([sample.whole], None)
+    hmc = timed(partial(method.calibrator, taught, sample, False), options)
     frozen = timed(partial(method.calibrator.frozen, sample.whole), options)
     both = [a + b for a, b in zip(plain.milliseconds, teacher.milliseconds, strict=True)]
     notes = {

@@ -8,5 +8,5 @@ UDA:
   TARGETS: ("mini_streets_fog_train",)
   SOURCE_ITERS: 0
 SOLVER:
-  MAX_ITER: 200
+  MAX_ITER: 100
 OUTPUT_DIR: output/mini_streets/best

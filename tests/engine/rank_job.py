@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import replace
 
 import torch
 from detectron2.utils import comm
@@ -24,7 +25,9 @@ def watched_step(self):
 
 def none_on_rank_1(self, *args):
     taught = teach(self, *args)
-    return [(x.select(x.classes < 0) if comm.get_rank() else x, maps) for x, maps in taught]
+    if comm.get_rank():
+        return [replace(x, label=x.label.select(x.label.classes < 0)) for x in taught]
+    return taught
 
 
 Stepper.run_step, SelfTraining._teach = watched_step, none_on_rank_1

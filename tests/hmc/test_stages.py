@@ -68,6 +68,16 @@ def test_superpixel_grows_into_a_gap():
     assert torch.equal(label.ids, street().ids)
 
 
+@pytest.mark.parametrize(("reach", "lost"), [(0, 3), (1, 2), (3, 0)])
+def test_a_class_that_wins_within_reach_is_not_vetoed(reach, lost):
+    truth = PanopticLabel.of(1 + (torch.arange(32)[:, None] >= 16).expand(32, 32), [SKY, ROAD])
+    ids = truth.ids.clone()
+    ids[16:19] = 1
+    evidence = evidence_of(truth, Rules(fill=False, reach=reach))
+    label = calibrate(predicted(ids, [SKY, ROAD]), evidence, ["pixel"])
+    assert (label.ids == 0).sum() == 32 * lost
+
+
 @pytest.mark.parametrize("fill", [False, True])
 def test_a_car_emptied_by_the_vote_is_no_target_and_feeds_no_centroid(fill):
     ids, evidence = street().ids, evidence_of(street(), Rules(fill=fill))

@@ -29,7 +29,8 @@ PARTS = {
     "UDA.SELF_TRAINING.PASTE_SHARE": 0.5,
     "UDA.SELF_TRAINING.CONFIDENCE_WEIGHTS": True,
     "UDA.SELF_TRAINING.POINT_THRESHOLD": 0.1,
-    "UDA.SELF_TRAINING.SECOND_SCALE": 1.5,
+    "UDA.HMC.REACH": 1,
+    "UDA.HMC.THING_DOUBT": 0.9,
 }
 
 
@@ -63,6 +64,22 @@ def test_a_resumed_run_is_exact(methods, data, tmp_path):
     whole = final_state(settings, tmp_path)
     (tmp_path / run_folder.FINAL).unlink()
     assert same_state(whole, final_state(settings, tmp_path, resume=True))
+
+
+def test_methods_can_read_the_backbones_last_map(data):
+    learner, _, batch = started({**data, "MODEL.UNIDAFORMER.MASK_DECODER.BACKBONE_FEATURES": True})
+    (features,) = learner.network.run([noise(64, 96)]).features()
+    assert features.shape == (learner.network.feature_width, 2, 3)
+    with EventStorage():
+        assert learner(batch)["loss_class_target"].isfinite()
+
+
+@pytest.mark.parametrize("method", ["self_training", "crst", "distillation"])
+def test_a_methods_copy_of_the_network_never_trains(method, data):
+    learner, _, _ = started({**data, "UDA.METHODS": method})
+    (copy,) = (m for m in learner.methods.modules() if isinstance(m, type(learner.network)))
+    assert learner.network.training
+    assert not any(module.training for module in copy.modules())
 
 
 def test_averaging_alone_sees_no_target_and_is_the_result(data):

@@ -12,7 +12,7 @@ from unida_d2.data.loader import TrainLoader
 from unida_d2.data.samples import SourceSample, TargetSample
 from unida_d2.data.stages import build_stages
 from unida_d2.methods.confidence import MaskWeights, confident_part
-from unida_d2.methods.pasting import add_missed_things, paste_source
+from unida_d2.methods.pasting import paste_source
 from unida_d2.structures import PanopticLabel
 
 ISTHING = torch.tensor(CLASSES.isthing)
@@ -35,14 +35,6 @@ def test_a_pasted_pixel_has_the_label_of_the_picture_that_it_is_from(first, seco
     assert len(stuff) == len(stuff.unique())
     if first == second:
         assert len(mixed.image[mixed.image >= 100].unique()) == np.ceil(3 * share)
-
-
-def test_a_second_scale_adds_only_things_that_are_new():
-    other = PanopticLabel.of(street().ids, [ROAD, SKY, PERSON]).append(torch.tensor([PERSON]))
-    other.ids[40:50, 70:80] = 4
-    merged = add_missed_things(street(), other, ISTHING)
-    assert merged.classes.tolist() == [SKY, ROAD, CAR, PERSON]
-    assert merged.areas()[-1] == 100
 
 
 def two_cars():

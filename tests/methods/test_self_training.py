@@ -1,15 +1,17 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 from detectron2.utils.events import EventStorage
 
-from tests.helpers import noise, same_state, tiny_config, tiny_network
+from tests.helpers import CAR, SKY, noise, same_state, tiny_config, tiny_network
 from unida_d2.data.loader import TrainLoader
 from unida_d2.data.stages import build_stages
 from unida_d2.engine.learner import Learner
 from unida_d2.methods.frozen_features import FrozenFeatures
 from unida_d2.methods.health import PATIENCE
+from unida_d2.methods.teaching import teach
 
 PAPER = {
     "UDA.HMC.DISTANCE": "l1",
@@ -101,3 +103,19 @@ def test_frozen_features_are_capped_cached_and_not_stored(frozen_vit):
     assert torch.equal(features(noise(), "b"), features(noise(), "a"))
     assert list(features.cache) == ["a"]
     assert list(features.state_dict()) == ["centre", "components"]
+
+
+@pytest.mark.parametrize(("suspected", "doubt"), [(CAR, 0.2), (CAR, 1.0), (SKY, 0.2)])
+def test_hmc_fills_a_gap_unless_a_thing_may_be_in_it(suspected, doubt, data):
+    settings = {**data, "UDA.HMC.STAGES": ("superpixel",), "UDA.HMC.THING_DOUBT": doubt}
+    _, method, _, batch = started(settings)
+    method.teacher.head.dense_classifier.bias[suspected] += 50
+    (taught,) = teach(method.teacher, [batch.target[0].whole], None, 0.5)
+    ids = torch.ones(taught.label.size)
+    ids[::4, ::4] = 0
+    gappy = replace(taught, label=taught.label.of(ids, [SKY]))
+    (label,) = method.calibrator(gappy, batch.target[0], False).values()
+    if (suspected, doubt) == (CAR, 0.2):
+        assert torch.equal(label.ids, gappy.label.ids)
+    else:
+        assert (label.ids == 0).sum() < (ids == 0).sum() / 10

@@ -13,15 +13,24 @@ from unida_d2.modeling.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.postprocess import merge_queries
 from unida_d2.structures import enlarge
 
-KEYS = tiny_config({"MODEL.UNIDAFORMER.MASK_THRESHOLD": 0.85}).MODEL.UNIDAFORMER
+
+def keys_with(**values):
+    values = {"MASK_THRESHOLD": 0.85, "DENSE_SHARE": 0.0, **values}
+    return tiny_config({f"MODEL.UNIDAFORMER.{k}": v for k, v in values.items()}).MODEL.UNIDAFORMER
 
 
-def merge(masks, classes, image_size, size=None, sureness=9.0):
+KEYS, ANY_MASK = keys_with(), keys_with(MASK_THRESHOLD=0.0)
+
+
+def merge(masks, classes, image_size, size=None, sureness=9.0, keys=KEYS):
     logits = F.one_hot(torch.tensor(classes), 5) * torch.tensor(sureness).reshape(-1, 1)
-    queries = EmbeddedQueries(
-        image_size, logits[None], None, torch.eye(len(masks))[None], masks * 20.0 - 10
-    )
-    return merge_queries(queries, size or image_size, torch.tensor(CLASSES.isthing), KEYS, 0.5)
+    return merge_logits(logits, masks * 20.0 - 10, image_size, size or image_size, keys=keys)
+
+
+def merge_logits(classes, masks, image_size, size, dense=None, keys=KEYS):
+    dense = torch.zeros(4, *masks.shape[1:]) if dense is None else dense
+    queries = EmbeddedQueries(image_size, classes[None], dense, torch.eye(len(masks))[None], masks)
+    return merge_queries(queries, size, torch.tensor(CLASSES.isthing), keys, 0.5)
 
 
 def test_sky_car_sky_car_gives_three_segments():
@@ -51,6 +60,38 @@ def test_a_vague_mask_is_dropped():
     assert merge(masks, [SKY, CAR], (4, 8)).classes.tolist() == [SKY]
 
 
+def test_a_vague_mask_takes_no_pixel_from_a_sharp_one():
+    masks = torch.tensor([[[1.0, 1]], [[0, 0.57]]])
+    label = merge(masks, [SKY, CAR], (4, 8), sureness=[2.0, 9.0])
+    assert label.classes.tolist() == [SKY]
+    assert (label.ids == 1).all()
+
+
+def test_two_unsure_queries_on_one_thing_add_up_but_not_on_two():
+    probs = torch.full((2, 5), 1e-6)
+    probs[:, CAR], probs[:, 4] = 0.4, 0.6
+    one = merge_logits(probs.log(), torch.full((2, 1, 2), 10.0), (4, 8), (4, 8))
+    assert one.scores().tolist() == pytest.approx([0.8], abs=1e-3)
+    assert not len(merge_logits(probs.log(), torch.eye(2)[:, None] * 20 - 10, (4, 8), (4, 8)))
+
+
+def test_duplicates_do_not_split_a_thing():
+    masks = torch.tensor([[[1.0, 1, 1, 1, 0.3]], [[0.3, 1, 1, 1, 1]]])
+    assert (merge(masks, [CAR, CAR], (4, 20)).ids == 1).all()
+    assert not (merge(masks, [CAR, CAR], (4, 20), keys=keys_with(VOTE=False)).ids == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("share", "loss", "expected"), [(0.5, 5.0, SKY), (0.0, 5.0, CAR), (0.5, 0.0, CAR)]
+)
+def test_a_trained_pixel_classifier_settles_a_doubt(share, loss, expected):
+    probs, dense = torch.full((1, 5), 1e-6), torch.zeros(4, 2, 2)
+    probs[0, CAR], probs[0, SKY], dense[SKY] = 0.6, 0.4, 5
+    keys = keys_with(**{"DENSE_SHARE": share, "LOSS.DENSE": loss})
+    label = merge_logits(probs.log(), torch.full((1, 2, 2), 10.0), (8, 8), (8, 8), dense, keys)
+    assert label.classes.tolist() == [expected]
+
+
 def test_no_object_gives_an_all_void_label():
     label = merge(torch.ones(1, 2, 2), [4], (8, 8))
     assert len(label) == 0
@@ -75,9 +116,8 @@ print(len(label), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read(
 def test_working_in_windows_equals_enlarging_whole_masks(seed, sides):
     torch.manual_seed(seed)
     image_size, size, logits = sides[:2], sides[2:], 9 * torch.randn(3, 10, 10) - 12
-    classes = F.one_hot(torch.tensor([CAR] * 3), 5) * torch.tensor([[5.0], [6.0], [4.0]])
-    queries = EmbeddedQueries(image_size, classes[None], None, torch.eye(3)[None], logits)
-    label = merge_queries(queries, size, torch.tensor(CLASSES.isthing), KEYS, 0.5)
+    classes = F.one_hot(torch.tensor([SKY] * 3), 5) * torch.tensor([[5.0], [6.0], [4.0]])
+    label = merge_logits(classes, logits, image_size, size, keys=ANY_MASK)
     masks = enlarge(logits, 4, image_size, size)
-    claims = masks.sigmoid() * (masks > 0) * classes.softmax(1)[:, CAR, None, None]
+    claims = masks.sigmoid() * (masks > 0) * classes.softmax(1)[:, SKY, None, None]
     assert torch.allclose(label.confidence, claims.amax(0), atol=1e-4)

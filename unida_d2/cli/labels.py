@@ -16,6 +16,7 @@ from ..data.stages import build_stages
 from ..engine import checkpoint, run_folder
 from ..errors import UserError
 from ..evaluation.evaluator import PanopticEvaluator
+from ..evaluation.quality import segment_shares
 from ..methods.self_training import SelfTraining
 from ..structures import UNKNOWN
 from .console import log_to_console
@@ -59,8 +60,6 @@ def score_labels(
     for name, evaluator in evaluators.items():
         tasks = evaluator.evaluate() or {}
         scores = tasks["panoptic_seg"] | tasks["sem_seg"]
-        segments = max(1, scores["TP"] + scores["FP"] + scores["FN"])
         rows[name] = {key: scores[key] for key in ("PQ", "PQ_th", "PQ_st", "mIoU")}
-        rows[name] |= {key: 100 * scores[key] / segments for key in ("TP", "FP", "FN")}
-        rows[name]["coverage"] = covered[name]
+        rows[name] |= {**segment_shares(scores), "coverage": covered[name]}
     return rows

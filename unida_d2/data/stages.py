@@ -37,6 +37,11 @@ class Stage:
         files = spread(self.target_files, count)
         return map(self.reader.target, ranks.own_part(files) if shared else files)
 
+    def parts_ended(self, passed: int, parts: int) -> int:
+        """How many of `parts` equal parts are over, if step number `passed` ends one; else 0."""
+        before, now = (steps * parts // len(self.steps) for steps in (passed - 1, passed))
+        return now if now > before else 0
+
     def momentum(self, share: float) -> float:
         """The momentum of a moving average that spans `share` of this stage."""
         return 1 - 1 / max(share * len(self.steps), 1)

@@ -53,7 +53,7 @@ class Watch:
         steps, passed = len(stage.steps), done - stage.steps.start
         if passed == 1:
             self.highest = {}
-        due = passed == 1 or passed * _CHECKS // steps > (passed - 1) * _CHECKS // steps
+        due = passed == 1 or stage.parts_ended(passed, _CHECKS)
         if not (stage.target and steps >= SHORTEST and due):
             return None
         return self.judge(ranks.collect(signs(network, stage) if comm.is_main_process() else {})[0])

@@ -14,6 +14,12 @@ from ..structures import PanopticLabel
 Scores = dict[str, float]
 
 
+def segment_shares(scores: Scores) -> Scores:
+    """TP, FP and FN as percentages of their sum."""
+    counts = {key: scores[key] for key in ("TP", "FP", "FN")}
+    return {key: 100 * count / max(1, sum(counts.values())) for key, count in counts.items()}
+
+
 @dataclass
 class Tally:
     """Per-class sums over images. Class number C stands for every class that is not scored."""

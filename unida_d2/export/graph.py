@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..modeling import DeepLabV2, UniDAformer
 from ..modeling.memory import Memory
 from ..modeling.points import MASK_STRIDE
+from ..modeling.voting import is_candidate, vote
 
 INPUT = "picture"
 OUTPUTS = ("segments", "category_ids", "scores", "logits")
@@ -122,13 +123,14 @@ class Graph(nn.Module):
         image = F.pad(image, [0, padding[1], 0, padding[0]])  # type: ignore[list-item]
         (queries,), *_ = network.head(network.encode(image), seen[None], self.memory)
         logits = queries.class_logits[-1]
-        scores, classes = logits.softmax(1)[:, :-1].max(1)
-        # The best query is always drawn, so that no tensor is empty.
-        kept = ((scores > keys.SCORE_THRESHOLD) | (scores == scores.max())).nonzero()[:, 0]
-        scores, classes = scores[kept], classes[kept]
-
+        probs = queries.class_probs()
+        drawn = _with_best(is_candidate(probs, keys.SCORE_THRESHOLD), probs.sum(1))
         cells = (seen + MASK_STRIDE - 1) // MASK_STRIDE
-        masks = queries.mask_logits(kept)[None, :, : cells[0], : cells[1]]
+        probs, masks = vote(queries, drawn, cells, network.isthing, keys)
+        scores, classes = probs.max(1)
+        kept = _with_best(scores > keys.SCORE_THRESHOLD, scores)
+        scores, classes, masks = scores[kept], classes[kept], masks[kept][None]
+
         factors = MASK_STRIDE * size.float() / seen.float() * (1 + 3e-7)
         masks = _Scale.apply(masks, torch.cat([torch.ones(2), factors]))[0, :, : size[0], : size[1]]
         held = (masks > 0).float()
@@ -138,6 +140,11 @@ class Graph(nn.Module):
         whole = (areas >= keys.OVERLAP_THRESHOLD * held.sum(2).sum(1)) | ~network.isthing[classes]
         sure = claims > keys.MASK_THRESHOLD * areas * scores
         return ids, classes, scores, whole & sure & (scores > keys.SCORE_THRESHOLD), logits
+
+
+def _with_best(wanted: Tensor, scores: Tensor) -> Tensor:
+    """The numbers of the `wanted` rows, and of the best in any case, so that no tensor is empty."""
+    return (wanted | (torch.arange(scores.shape[0]) == scores.argmax())).nonzero()[:, 0]
 
 
 def _areas_and_sums(ids: Tensor, values: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -28,6 +28,7 @@ class Rules:
     union: bool = False
     keep_share: float = 0.1
     fill: bool = True
+    reach: int = 0
     superpixel_size: int = 8
     compactness: float = 20.0
 
@@ -64,6 +65,15 @@ class Evidence:
         size = math.ceil(height / 4), math.ceil(width / 4)
         scores = F.interpolate(self.cell_scores.clamp(min=-1e30)[None], size, mode="bilinear")
         return resample(scores[0].permute(1, 2, 0).max(2).indices, (height, width))
+
+    def is_near(self, classes: Tensor) -> Tensor:
+        """(H, W) whether each pixel's class is the nearest of a cell within `rules.reach` cells."""
+        count, height, width = self.cell_scores.shape
+        wins = F.one_hot(self.cell_scores.argmax(0), count + 1).permute(2, 0, 1).float()
+        near = F.max_pool2d(wins, 2 * self.rules.reach + 1, 1, self.rules.reach) > 0
+        cells = torch.arange(height * width, device=classes.device).view(height, width)
+        cells = resample(cells, (classes.shape[0], classes.shape[1]))
+        return look_up(near.flatten(), torch.add(cells, classes, alpha=height * width))
 
     @cached_property
     def votes(self) -> Tensor:
@@ -107,10 +117,13 @@ def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     votes, rules = evidence.votes, evidence.rules
     # The extra column serves unknown pixels, which have nothing to lose.
     vetoed = F.pad((votes < rules.keep_share) & evidence.centroids.seen, (0, 1))
-    pairs = torch.add(
-        label.paint(label.classes, votes.shape[1]), evidence.superpixels, alpha=vetoed.shape[1]
+    classes = label.paint(label.classes, votes.shape[1])
+    lost = look_up(
+        vetoed.flatten(), torch.add(classes, evidence.superpixels, alpha=vetoed.shape[1])
     )
-    label = replace(label, ids=label.ids.masked_fill(look_up(vetoed.flatten(), pairs), UNKNOWN))
+    if rules.reach:
+        lost &= ~evidence.is_near(classes)
+    label = replace(label, ids=label.ids.masked_fill(lost, UNKNOWN))
     if not rules.fill or not evidence.centroids.seen.any():
         return label
 

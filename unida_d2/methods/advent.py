@@ -7,10 +7,11 @@ from torch import Tensor
 from .adversarial import PlainGAN
 
 
-class AdvEnt(PlainGAN):
-    name = "advent"
+def self_information(logits: Tensor) -> Tensor:
+    """Of (C, ...) logits. Its sum over the classes is the entropy, scaled to at most 1."""
+    logs = logits.log_softmax(0)
+    return -logs.exp() * logs / math.log(max(len(logits), 2))
 
-    @staticmethod
-    def shown(logits: Tensor) -> Tensor:
-        logs = logits.log_softmax(0)
-        return -logs.exp() * logs / math.log(max(len(logits), 2))
+
+class AdvEnt(PlainGAN):
+    name, shown = "advent", staticmethod(self_information)

@@ -30,6 +30,22 @@ def discriminator(classes: int, width: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def mean(values: Tensor) -> Tensor:
+    """0 if there are none."""
+    return values.sum() / max(values.numel(), 1)
+
+
+def telling_loss(source: Tensor, target: Tensor) -> Tensor:
+    """The binary cross-entropy of each domain's scores, summed."""
+    return mean(F.softplus(-source)) + mean(F.softplus(target))
+
+
+def forget(judges: nn.Module) -> None:
+    for layer in judges.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.reset_parameters()
+
+
 class Adversarial(Method):
     """Both sides learn from one backward pass: each sees the other as a constant."""
 
@@ -58,9 +74,7 @@ class Adversarial(Method):
         return logits.softmax(0)
 
     def start_stage(self, network: Network, stage: Stage) -> None:
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.reset_parameters()
+        forget(self)
 
     def losses(
         self, batch: Batch, source: NetworkOutput, target: NetworkOutput
@@ -122,4 +136,4 @@ class PlainGAN(Adversarial):
 
     @staticmethod
     def discriminator_loss(source: Tensor, target: Tensor) -> Tensor:
-        return (F.softplus(-source).mean() + F.softplus(target).mean()) / 2
+        return telling_loss(source, target) / 2

@@ -1,5 +1,6 @@
 """What the trainer requires of a way to adapt."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,14 @@ class Method(nn.Module):
     They are made in target stages only. Whatever a method learns must be module state, so that
     it is checkpointed. It must not keep `network` as an attribute.
     """
+
+    def train(self, mode: bool = True) -> "Method":
+        """A `fixed_copy` has no dropout, and its statistics do not learn."""
+        super().train(mode)
+        for child in self.children():
+            if isinstance(child, Network):
+                child.eval()
+        return self
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         """Before a target's first step. It is not repeated when a run resumes inside the stage."""
@@ -46,6 +55,10 @@ class Method(nn.Module):
     def better_network(self) -> tuple[str, Network] | None:
         """A name and a network to score and save in place of the trained one."""
         return None
+
+
+def fixed_copy(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 def target_losses(batch: Batch, target: NetworkOutput, weight: float) -> dict[str, Tensor]:

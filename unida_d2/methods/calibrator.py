@@ -16,9 +16,8 @@ from ..hmc.centroids import DISTANCES, Examples
 from ..modeling import Network
 from ..structures import PanopticLabel
 from .frozen_features import FrozenFeatures
+from .teaching import Taught, without
 
-# From an image to the teacher's label and (D, h, w) features.
-Teach = Callable[[Tensor], tuple[PanopticLabel, Tensor]]
 _PROJECTION_IMAGES = 6  # per domain; each has far more patches than there are channels
 
 
@@ -40,6 +39,7 @@ class Calibrator(nn.Module):
             union=keys.GROW == "union",
             keep_share=keys.KEEP_SHARE,
             fill=keys.FILL,
+            reach=keys.REACH,
             superpixel_size=keys.SUPERPIXEL_SIZE,
             compactness=keys.COMPACTNESS,
         )
@@ -49,7 +49,7 @@ class Calibrator(nn.Module):
         self.centroids = Centroids(len(self.isthing), width, keys.DISTANCE)
         self.pending: list[Examples] = []
 
-    def start(self, stage: Stage, teach: Teach) -> None:
+    def start(self, stage: Stage, teach: Callable[[Tensor], Taught]) -> None:
         """Eq. 5, for a new target."""
         if self.frozen:
             sources = [s.image for s in stage.whole_sources(_PROJECTION_IMAGES)]
@@ -59,7 +59,7 @@ class Calibrator(nn.Module):
         source_means: list[Tensor] = []
 
         def features_of(image: Tensor, file: str | None = None) -> Tensor:
-            return self.frozen(image, file) if self.frozen else teach(image)[1].float()
+            return self.frozen(image, file) if self.frozen else teach(image).features
 
         def source_examples() -> Iterator[Examples]:
             for sample in stage.whole_sources(count, shared=True):
@@ -69,11 +69,8 @@ class Calibrator(nn.Module):
 
         def target_examples() -> Iterator[Examples]:
             for sample in stage.whole_targets(count, shared=True):
-                label, features = teach(sample.whole)
-                yield self._examples(
-                    label,
-                    self.frozen(sample.whole, sample.file) if self.frozen else features.float(),
-                )
+                taught = teach(sample.whole)
+                yield self._examples(taught.label, self._features(taught, sample))
 
         examples = source_examples() if from_source else target_examples()
         total = min(count, len(stage.source_records if from_source else stage.target_files))
@@ -90,14 +87,20 @@ class Calibrator(nn.Module):
         total = sum(vectors, torch.zeros_like(self.centroids.means[0]))
         return ranks.total(total) / ranks.total(total.new_tensor(len(vectors)))
 
+    def _features(self, taught: Taught, sample: TargetSample) -> Tensor:
+        return self.frozen(sample.whole, sample.file) if self.frozen else taught.features
+
     def forward(
-        self, label: PanopticLabel, sample: TargetSample, features: Tensor, learn: bool
+        self, taught: Taught, sample: TargetSample, learn: bool
     ) -> dict[str, PanopticLabel]:
-        """The label after each stage. `label` and `features` are the teacher's."""
-        features = self.frozen(sample.whole, sample.file) if self.frozen else features.float()
+        """The teacher's label after each stage."""
+        features = self._features(taught, sample)
         image = sample.whole.to(features.device)
         evidence = Evidence(image, features, self.centroids, self.isthing, self.rules)
-        _, *steps = calibration_steps(label, evidence, self.keys.STAGES)
+        _, *steps = calibration_steps(taught.label, evidence, self.keys.STAGES)
+        if self.keys.THING_DOUBT < 1:
+            missed = taught.missed_things(self.keys.THING_DOUBT)
+            steps = [without(step, missed) for step in steps]
         if learn and self.keys.CENTROID_SHARE > 0:
             self.pending.append(self._examples(steps[-1], features))
         named: dict[str, PanopticLabel] = {}

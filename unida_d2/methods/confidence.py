@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .. import ranks
 from ..structures import UNKNOWN, PanopticLabel
+from .teaching import without
 
 _QUANTILE = 0.75
 _STEP = 0.02  # of the thresholds towards a batch's values
@@ -21,8 +22,7 @@ def confidence_of(label: PanopticLabel) -> Tensor:
 def confident_part(label: PanopticLabel, threshold: float | Tensor) -> PanopticLabel:
     """The pixels that the teacher labelled with less confidence become unknown."""
     confidence = confidence_of(label)
-    unsure = (confidence > 0) & (confidence < threshold)
-    return replace(label, ids=label.ids.masked_fill(unsure, UNKNOWN)).drop_empty()
+    return without(label, (confidence > 0) & (confidence < threshold))
 
 
 class MaskWeights(nn.Module):

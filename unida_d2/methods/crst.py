@@ -1,20 +1,20 @@
 """Confidence-regularised self-training, in its MRKLD form (Zou et al., ICCV 2019)."""
 
-import copy
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..data.samples import Batch
+from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..modeling import Network
-from ..structures import UNKNOWN, NetworkOutput
-from .averaging import teach
-from .base import Method, target_losses
+from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
+from .base import Method, fixed_copy, target_losses
 from .confidence import confidence_of, confident_part
 from .health import class_map
+from .teaching import teach
 
 _STRIDE = 4  # between the pixels that thresholds are taken from
 
@@ -28,31 +28,25 @@ class CRST(Method):
     def __init__(self, cfg: CfgNode, network: Network) -> None:
         super().__init__()
         self.keys, self.self_training = cfg.UDA.CRST, cfg.UDA.SELF_TRAINING
-        self.labeller = copy.deepcopy(network).requires_grad_(False).eval()
+        self.labeller = fixed_copy(network)
         self.register_buffer("thresholds", torch.ones(len(network.classes.isthing)))
         self.register_buffer("steps", torch.tensor(0))
-
-    def train(self, mode: bool = True) -> "CRST":
-        return super().train(False)
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         self.steps.zero_()
         self._start_round(network, stage, self.keys.SHARES[0])
 
     def finish_step(self, network: Network, stage: Stage) -> None:
-        done, rounds = int(self.steps.add_(1)), len(self.keys.SHARES)
-        before, now = (steps * rounds // len(stage.steps) for steps in (done - 1, done))
-        if before < now < rounds:
-            self._start_round(network, stage, self.keys.SHARES[now])
+        shares = self.keys.SHARES
+        if 0 < (ended := stage.parts_ended(int(self.steps.add_(1)), len(shares))) < len(shares):
+            self._start_round(network, stage, shares[ended])
 
     def _start_round(self, network: Network, stage: Stage, share: float) -> None:
         self.labeller.copy_from(network)
         self.labeller.requires_grad_(False)
         classes, confidences = [], []
         for sample in stage.whole_targets(self.keys.IMAGES):
-            ((label, _),) = teach(
-                self.labeller, [sample.whole], stage.target, self.self_training.THRESHOLD
-            )
+            (label,) = self._labels([sample], stage.target)
             classes.append(class_map(label, _STRIDE).flatten())
             confidences.append(confidence_of(label)[::_STRIDE, ::_STRIDE].flatten())
         found, sure = torch.cat(classes), torch.cat(confidences)
@@ -60,10 +54,15 @@ class CRST(Method):
             values = sure[found == number].sort(descending=True).values
             self.thresholds[number] = values[int(share * (len(values) - 1))] if len(values) else 0
 
+    def _labels(self, samples: Sequence[TargetSample], domain: str | None) -> list[PanopticLabel]:
+        wholes = [sample.whole for sample in samples]
+        return [x.label for x in teach(self.labeller, wholes, domain, self.self_training.THRESHOLD)]
+
     def prepare(self, batch: Batch) -> Batch:
-        wholes, targets = [sample.whole for sample in batch.target], []
-        taught = teach(self.labeller, wholes, batch.domain, self.self_training.THRESHOLD)
-        for sample, (label, _) in zip(batch.target, taught, strict=True):
+        targets = []
+        for sample, label in zip(
+            batch.target, self._labels(batch.target, batch.domain), strict=True
+        ):
             label = sample.view.label(label)
             label = confident_part(label, label.paint(self.thresholds[label.classes], 0))
             targets.append(replace(sample, label=label))

@@ -1,7 +1,5 @@
 """ETM's distillation: on source images, the shared weights stay near the previous stage's."""
 
-import copy
-
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
@@ -10,7 +8,7 @@ from ..data.samples import Batch
 from ..data.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput
-from .base import Method, head_weights
+from .base import Method, fixed_copy, head_weights
 
 
 def soft_cross_entropy(logits: list[Tensor], old: list[Tensor], temperature: float) -> Tensor:
@@ -29,11 +27,8 @@ class Distillation(Method):
         super().__init__()
         self.keys, self.needed = cfg.UDA.DISTILLATION, cfg.UDA.MEMORY.KIND != "isolated"
         self.weights = head_weights("UDA.DISTILLATION.WEIGHTS", self.keys.WEIGHTS, network)
-        self.previous = copy.deepcopy(network).requires_grad_(False).eval()
+        self.previous = fixed_copy(network)
         self.register_buffer("active", torch.tensor(False))
-
-    def train(self, mode: bool = True) -> "Distillation":
-        return super().train(False)
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         """There is nothing to keep before the first target, or where shared weights are fixed."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..data.samples import Batch
 from ..modeling import Network
 from ..structures import NetworkOutput
+from .advent import self_information
 from .base import Method
 
 
@@ -40,6 +41,5 @@ class FDA(Method):
     def losses(
         self, batch: Batch, source: NetworkOutput, target: NetworkOutput
     ) -> dict[str, Tensor]:
-        logs = target.cell_logits().log_softmax(1)
-        entropy = -(logs.exp() * logs).sum(1) / math.log(max(logs.shape[1], 2))
+        entropy = self_information(target.cell_logits().T).sum(0)
         return {"loss_fda": self.keys.ENTROPY_WEIGHT * ((entropy**2 + 1e-8) ** 2).mean()}

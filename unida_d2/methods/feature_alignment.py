@@ -6,7 +6,6 @@ FCN-W is Hoffman et al., "FCNs in the Wild" (2016), and DAF is Chen et al., CVPR
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -16,19 +15,12 @@ from ..data.stages import Stage
 from ..hmc.tables import mask_means
 from ..modeling import Network
 from ..structures import NetworkOutput
+from .adversarial import forget, mean, telling_loss
 from .base import Method
 
 
 def _classifier(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, 1))
-
-
-def _mean(values: Tensor) -> Tensor:
-    return values.sum() / max(values.numel(), 1)
-
-
-def _telling(source: Tensor, target: Tensor) -> Tensor:
-    return _mean(F.softplus(-source)) + _mean(F.softplus(target))
 
 
 def _cells(features: Tensor) -> Tensor:
@@ -43,9 +35,7 @@ class _Alignment(Method):
         self.of_cells = _classifier(network.feature_width, self.keys.WIDTH)
 
     def start_stage(self, network: Network, stage: Stage) -> None:
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear):
-                layer.reset_parameters()
+        forget(self)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "weight_decay": 0.0}]
@@ -60,10 +50,10 @@ class FCNW(_Alignment):
         sides = [torch.cat([_cells(x) for x in side.features()]) for side in (source, target)]
         fixed = {name: value.detach() for name, value in self.of_cells.named_parameters()}
         ours, theirs = (functional_call(self.of_cells, fixed, x) for x in sides)
-        confusion = (_telling(ours, theirs) + _telling(theirs, ours)) / 2
+        confusion = (telling_loss(ours, theirs) + telling_loss(theirs, ours)) / 2
         return {
             "loss_fcnw": self.keys.WEIGHT * confusion,
-            "loss_fcnw_discriminator": _telling(*(self.of_cells(x.detach()) for x in sides)),
+            "loss_fcnw_discriminator": telling_loss(*(self.of_cells(x.detach()) for x in sides)),
         }
 
 
@@ -94,6 +84,6 @@ class DAF(_Alignment):
             cells.append(torch.cat(of_cells))
             things.append(torch.cat(of_things))
         return {
-            "loss_daf": _telling(*cells) + _telling(*things),
-            "loss_daf_consistency": self.keys.WEIGHT * _mean(torch.cat(gaps)),
+            "loss_daf": telling_loss(*cells) + telling_loss(*things),
+            "loss_daf_consistency": self.keys.WEIGHT * mean(torch.cat(gaps)),
         }

@@ -27,13 +27,6 @@ def paste_source(
     return replace(target, image=image, label=label.merge_stuff(isthing))
 
 
-def add_missed_things(label: PanopticLabel, other: PanopticLabel, isthing: Tensor) -> PanopticLabel:
-    """Add the things of `other` that lie mostly outside those of `label`."""
-    taken = label.paint(isthing[label.classes], False)
-    covered = other.ids[taken].bincount(minlength=len(other) + 1)[1:]
-    return _lay_over(label, other.select(isthing[other.classes] & (2 * covered < other.areas())))
-
-
 def _lay_over(under: PanopticLabel, top: PanopticLabel) -> PanopticLabel:
     covered, probs, confidence = top.ids != UNKNOWN, None, None
     if under.probs is not None and top.probs is not None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor
 
@@ -12,12 +11,13 @@ from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput, PanopticLabel
-from .averaging import Averaging, teach
+from .averaging import Averaging
 from .base import target_losses
 from .calibrator import Calibrator
 from .confidence import MaskWeights, confident_part
 from .health import Health
-from .pasting import add_missed_things, paste_source
+from .pasting import paste_source
+from .teaching import Taught, teach
 
 
 class SelfTraining(Averaging):
@@ -46,11 +46,11 @@ class SelfTraining(Averaging):
         self, samples: Sequence[TargetSample], domain: str | None, learn: bool
     ) -> list[dict[str, PanopticLabel]]:
         """Per picture: the teacher's label, and then that after each stage of HMC."""
-        taught = self._teach([sample.whole for sample in samples], domain)
+        lessons = self._teach([sample.whole for sample in samples], domain)
         return [
-            {"teacher": label}
-            | (self.calibrator(label, sample, features, learn) if self.calibrator else {})
-            for sample, (label, features) in zip(samples, taught, strict=True)
+            {"teacher": taught.label}
+            | (self.calibrator(taught, sample, learn) if self.calibrator else {})
+            for sample, taught in zip(samples, lessons, strict=True)
         ]
 
     def prepare(self, batch: Batch) -> Batch:
@@ -82,17 +82,5 @@ class SelfTraining(Averaging):
         if self.calibrator:
             self.calibrator.update(stage)
 
-    def _teach(
-        self, images: Sequence[Tensor], domain: str | None
-    ) -> list[tuple[PanopticLabel, Tensor]]:
-        taught = teach(self.teacher, images, domain, self.keys.THRESHOLD)
-        if not (scale := self.keys.SECOND_SCALE):
-            return taught
-        scaled = [
-            F.interpolate(x[None].float(), scale_factor=scale, mode="bilinear")[0] for x in images
-        ]
-        others = teach(self.teacher, scaled, domain, self.keys.THRESHOLD)
-        return [
-            (add_missed_things(label, other.resized(label.size), self.isthing), features)
-            for (label, features), (other, _) in zip(taught, others, strict=True)
-        ]
+    def _teach(self, images: Sequence[Tensor], domain: str | None) -> list[Taught]:
+        return teach(self.teacher, images, domain, self.keys.THRESHOLD)

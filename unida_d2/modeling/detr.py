@@ -39,6 +39,7 @@ class BoxedQueries(Queries):
     boxes: Tensor  # (L, Q, 4) centre and size, as shares of the image
     states: Tensor  # (Q, D) of the last layer
     draw_masks: Callable[[Tensor], Tensor]  # (n, D) states -> (n, h, w) logits
+    dense_is_fine = False
 
     def mask_logits(self, queries: Tensor) -> Tensor:
         return self.draw_masks(self.states[queries])

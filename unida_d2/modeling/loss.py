@@ -7,6 +7,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -41,6 +42,11 @@ class Queries(ABC):
     size: Size  # of the image
     class_logits: Tensor  # (L, Q, C + 1); the last class is "no object"
     dense_logits: Tensor  # (C, h, w) at the masks' stride
+    dense_is_fine: ClassVar[bool] = True  # enough to tell a small mask's class
+
+    def class_probs(self) -> Tensor:
+        """(Q, C) from the last layer. They fall short of 1 by the chance of no object."""
+        return self.class_logits[-1].softmax(1)[:, :-1]
 
     @abstractmethod
     def mask_logits(self, queries: Tensor) -> Tensor:

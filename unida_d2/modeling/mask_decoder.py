@@ -69,7 +69,8 @@ class MaskDecoderHead(nn.Module):
     def __init__(self, keys: CfgNode, channels: Sequence[int], num_classes: int) -> None:
         super().__init__()
         width, self.masked = keys.WIDTH, keys.MASK_DECODER.MASKED_ATTENTION
-        self.feature_width = width
+        self.deep = keys.MASK_DECODER.BACKBONE_FEATURES
+        self.feature_width = channels[-1] if self.deep else width
         self.laterals = nn.ModuleList(_conv(n, width, 1) for n in channels)
         self.smoothers = nn.ModuleList(_conv(width, width, 3) for _ in channels)
         self.to_mask_features = nn.Conv2d(width, width, 1)
@@ -86,7 +87,7 @@ class MaskDecoderHead(nn.Module):
     def forward(
         self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
     ) -> tuple[list[Queries], Tensor, Tensor]:
-        """Each image's queries, and the batch's features and dense logits, at stride 4."""
+        """Each image's queries, the batch's features, and its dense logits at stride 4."""
         levels = self._top_down(maps)
         if memory is not None:
             levels = [level + memory(level) for level in levels]
@@ -121,7 +122,8 @@ class MaskDecoderHead(nn.Module):
             mask_features,
             strict=True,
         )
-        return [EmbeddedQueries(*parts) for parts in per_image], levels[0], dense_logits
+        features = maps[-1] if self.deep else levels[0]
+        return [EmbeddedQueries(*parts) for parts in per_image], features, dense_logits
 
     def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
         """Those alone, without a memory."""

@@ -14,6 +14,7 @@ from ..data.classes import Classes
 from ..structures import UNKNOWN, PanopticLabel, Size, look_up
 from .loss import Queries
 from .points import MASK_STRIDE
+from .voting import is_candidate, vote
 
 OUTPUTS = ("panoptic_seg", "sem_seg", "instances")
 Window = tuple[slice, slice]
@@ -26,14 +27,20 @@ def merge_queries(
 
     `keys` is `MODEL.UNIDAFORMER`. `threshold` is the lowest class score to keep.
     """
-    probs = image.class_logits[-1].softmax(1)[:, :-1]
+    down, across = (_Axis(*sides, isthing.device) for sides in zip(image.size, size, strict=True))
+    probs = image.class_probs()
+    drawn = is_candidate(probs, threshold).nonzero()[:, 0]
+    if not len(drawn):
+        nothing = probs.new_zeros(size)
+        return PanopticLabel.of(nothing, drawn, probs=probs[drawn], confidence=nothing)
+    probs, masks = vote(image, drawn, [down.cells, across.cells], isthing, keys)
     scores, classes = probs.max(1)
     kept = (scores > threshold).nonzero()[:, 0]
     confidence = scores.new_zeros(size)
     ids = classes.new_full(size, UNKNOWN, dtype=torch.int32)
     mask_areas = scores.new_zeros(len(kept))
     windows = []
-    for row, (window, mask) in enumerate(_masks(image, kept, size)):
+    for row, (window, mask) in enumerate(_enlarged(masks[kept], down, across)):
         # Sums and products of floats are several times faster on a CPU than masked writes.
         held = mask.sign().clamp_(min=0)
         mask_areas[row] = held.sum()
@@ -56,12 +63,9 @@ def merge_queries(
     return replace(table, ids=look_up(table.ids[0], ids), confidence=confidence)
 
 
-def _masks(image: Queries, kept: Tensor, size: Size) -> Iterator[tuple[Window, Tensor]]:
-    """Each query's mask logits at `size`, within the window outside which none is above 0."""
-    if not len(kept):
-        return
-    down, across = (_Axis(old, new, kept.device) for old, new in zip(image.size, size, strict=True))
-    logits = image.mask_logits(kept)[:, : down.cells, : across.cells].contiguous()
+def _enlarged(logits: Tensor, down: "_Axis", across: "_Axis") -> Iterator[tuple[Window, Tensor]]:
+    """Each mask's logits as pixels, within the window outside which none is above 0."""
+    logits = logits.contiguous()
     spans = zip(
         logits, down.spans(logits.amax(2) > 0), across.spans(logits.amax(1) > 0), strict=True
     )
