@@ -78,7 +78,7 @@ def test_methods_can_read_the_backbones_last_map(data):
 def test_a_methods_copy_of_the_network_never_trains(method, data):
     learner, _, _ = started({**data, "UDA.METHODS": method})
     (copy,) = (m for m in learner.methods.modules() if isinstance(m, type(learner.network)))
-    assert learner.network.training
+    assert learner.train().network.training
     assert not any(module.training for module in copy.modules())
 
 

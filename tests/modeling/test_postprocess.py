@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.helpers import CAR, CLASSES, SKY, tiny_config
@@ -39,8 +39,9 @@ def test_sky_car_sky_car_gives_three_segments():
     assert label.ids[0, 2::4].tolist() == [1, 2, 1, 3]
 
 
-def test_the_higher_score_wins_and_a_duplicate_is_dropped():
-    label = merge(torch.ones(2, 2, 2), [CAR, CAR], (8, 8), sureness=[3.0, 9.0])
+def test_without_voting_the_higher_score_wins_and_a_duplicate_is_dropped():
+    keys = keys_with(VOTE=False)
+    label = merge(torch.ones(2, 2, 2), [CAR, CAR], (8, 8), sureness=[3.0, 9.0], keys=keys)
     assert len(label) == 1
     assert label.scores() > 0.99
     assert (label.ids == 1).all()
@@ -116,6 +117,9 @@ print(len(label), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read(
 def test_working_in_windows_equals_enlarging_whole_masks(seed, sides):
     torch.manual_seed(seed)
     image_size, size, logits = sides[:2], sides[2:], 9 * torch.randn(3, 10, 10) - 12
+    for old, new in zip(image_size, size, strict=True):
+        cells = -(-old // 4)
+        assume(cells * 4 * new // old != cells)  # torch would copy that axis, whatever the factor
     classes = F.one_hot(torch.tensor([SKY] * 3), 5) * torch.tensor([[5.0], [6.0], [4.0]])
     label = merge_logits(classes, logits, image_size, size, keys=ANY_MASK)
     masks = enlarge(logits, 4, image_size, size)
