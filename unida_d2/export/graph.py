@@ -20,7 +20,7 @@ OUTPUTS = ("segments", "category_ids", "scores", "logits")
 
 
 class _ShrinkAsPillow(torch.autograd.Function):
-    """ONNX's Resize on bytes with `antialias` rounds as Pillow's bilinear filter does."""
+    """ONNX's Resize on bytes with `antialias` is Pillow's bilinear filter, up to rounding."""
 
     @staticmethod
     def forward(ctx: Any, pictures: Tensor, shape: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from .graph import INPUT, OUTPUTS, Graph
 from .weights import fold
 
 AGREEMENT = 0.999  # of the pixels
+_ROUNDING = 2  # levels of 255: one for each axis of the resize
 _OPSET = 18  # the first in which Resize can antialias
 
 
@@ -44,7 +45,12 @@ def write_onnx(
     onnx.helper.set_model_props(model, {**notes, "unida_d2": __version__})
     content = model.SerializeToString()
 
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    # For the comparison alone, the model also returns its resized picture.
+    resize = next(node for node in model.graph.node if node.op_type == "Resize")
+    model.graph.output.append(onnx.ValueInfoProto(name=resize.output[0]))
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
     predictor = Predictor(cfg, network)
     shares = [
         _agreement(session, predictor, graph, np.array(each))
@@ -88,10 +94,14 @@ def _trace(graph: Graph, picture: np.ndarray) -> bytes:
 def _agreement(session: Any, predictor: Predictor, graph: Graph, picture: np.ndarray) -> float:
     """Logits are compared too, since two results without any segment would always agree."""
     try:
-        ids, categories, _, logits = session.run(None, {INPUT: picture})
+        ids, categories, _, logits, (resized,) = session.run(None, {INPUT: picture})
     except Exception as error:  # onnxruntime's errors share no other base
         raise UserError(f"this backbone's ONNX form does not take other sizes: {error}") from error
-    output = graph.network.run([predictor.image(picture)], graph.memory)
+    # A tie can round either way, and one such level can move a segment: so both get one image.
+    image, expected = torch.from_numpy(resized), predictor.image(picture)
+    if image.shape != expected.shape or (image.int() - expected).abs().max() > _ROUNDING:
+        raise UserError("the ONNX model resizes pictures differently from this one")
+    output = graph.network.run([image], graph.memory)
     label = graph.network.visible(output.predict([picture.shape[:2]])[0])
     own = (
         output.images[0].class_logits[-1]
