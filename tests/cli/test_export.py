@@ -67,6 +67,14 @@ def test_a_graph_that_differs_is_not_written(trained, data, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("levels", [1, 9])
+def test_only_rounding_in_the_resize_is_excused(levels, trained, tmp_path, monkeypatch, capsys):
+    image = Predictor.image
+    monkeypatch.setattr(Predictor, "image", lambda *args: image(*args).clamp(min=levels) - levels)
+    refused = export(trained, tmp_path / "m.onnx")
+    assert refused == ("resizes pictures differently" in capsys.readouterr().err) == (levels == 9)
+
+
 def test_a_missing_extra_is_one_line(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(onnx_file, "find_spec", lambda name: None)
     assert export(trained, tmp_path / "m.onnx") == 1
