@@ -11,6 +11,7 @@ from ..data.samples import Batch, TargetSample
 from ..data.stages import Stage
 from ..modeling import Network
 from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
+from .adversarial import mean
 from .base import Method, fixed_copy, target_losses
 from .confidence import confidence_of, confident_part
 from .health import class_map
@@ -74,5 +75,5 @@ class CRST(Method):
         step = target.dense_stride
         known = torch.cat([x.ids[::step, ::step].flatten() for x in batch.target_labels()])
         spread = -target.cell_logits()[known != UNKNOWN].log_softmax(1).mean(1)
-        smoothing = self.keys.WEIGHT * spread.sum() / max(len(spread), 1)
+        smoothing = self.keys.WEIGHT * mean(spread)
         return target_losses(batch, target, self.self_training.WEIGHT) | {"loss_crst": smoothing}

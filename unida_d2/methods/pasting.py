@@ -28,16 +28,9 @@ def paste_source(
 
 
 def _lay_over(under: PanopticLabel, top: PanopticLabel) -> PanopticLabel:
-    covered, probs, confidence = top.ids != UNKNOWN, None, None
-    if under.probs is not None and top.probs is not None:
-        probs = torch.cat([under.probs, top.probs])
-    if under.confidence is not None and top.confidence is not None:
-        confidence = torch.where(covered, top.confidence, under.confidence)
     return PanopticLabel(
-        torch.where(covered, top.ids + len(under), under.ids),
+        torch.where(top.ids != UNKNOWN, top.ids + len(under), under.ids),
         torch.cat([under.classes, top.classes]),
         torch.cat([under.crowd, top.crowd]),
         torch.cat([under.weights, top.weights]),
-        probs,
-        confidence,
     ).drop_empty()
