@@ -1,5 +1,4 @@
 # Every target first builds the environment in .env/, if it is missing or out of date.
-ENVIRONMENT ?= environment.yml
 ENV := $(CURDIR)/.env
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
 # Only micromamba's `create` is sure to take a YAML file.
@@ -12,7 +11,7 @@ demo: env
 	"$(ENV)/bin/unida-d2" demo
 
 test: env
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 4
 
 lint: env
 	$(PYTHON) -m ruff check .
@@ -21,10 +20,16 @@ lint: env
 
 env: .env/.installed
 
-.env/.created: $(ENVIRONMENT)
+.env/.created: environment.yml
 	$(if $(CONDA),,$(error micromamba, mamba or conda is needed. Get micromamba with: curl -L micro.mamba.pm/install.sh | bash))
 	if [ -d "$(ENV)/conda-meta" ]; then rm -rf "$(ENV)"; fi
-	$(CREATE) -y -p "$(ENV)" -f $(ENVIRONMENT)
+	$(CREATE) -y -p "$(ENV)" -f environment.yml
+ifeq ($(shell uname -s),Linux)
+# Load the environment's C++ library when Python starts. onnxruntime would otherwise load the
+# system's, which is too old for a torch that is imported later.
+	echo 'import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")' \
+		> "$$($(PYTHON) -c 'import site; print(site.getsitepackages()[0])')/libstdcxx.pth"
+endif
 	touch $@
 
 .env/.installed: .env/.created pyproject.toml setup.py

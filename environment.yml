@@ -1,20 +1,10 @@
-# The CPU environment that `make` builds in .env/.
+# What `make` takes from conda-forge: Detectron2, and what must match its build. The solver picks
+# the CUDA builds where it finds an NVIDIA driver. pip adds the rest, from pyproject.toml.
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
-  - detectron2=0.6=cpu*
-  - pytorch=2.10=cpu_mkl*
+  - python>=3.13
+  - detectron2
   - torchvision
-  - py-opencv=*=headless*
-  - timm>=1.0.20
-  - scipy
-  - tqdm
   - pip
-  # Tests, checks and benchmarks
-  - pytest
-  - hypothesis
-  - scikit-image
-  - threadpoolctl
-  - ruff
-  - mypy
+  - setuptools<82  # detectron2.model_zoo imports pkg_resources

@@ -6,7 +6,7 @@ Importing this package loads neither torch nor Detectron2; reaching one of the n
 from importlib import import_module
 from typing import Any
 
-from .errors import require_detectron2
+from .compat import import_detectron2
 
 __version__ = "0.2.0"
 
@@ -25,5 +25,5 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require_detectron2()
+    import_detectron2()
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,9 +1,34 @@
-"""Ways round the faults of Detectron2's 2021 release and its dependencies. None patches them."""
+"""Workarounds for faults of Detectron2's 2021 release and its dependencies. None leaves a patch."""
 
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+
+from .errors import UserError
+
+
+def import_detectron2() -> None:
+    """Import Detectron2, also under a torch that has no `torch.jit.script` (2.16 and later).
+
+    fvcore and Detectron2 compile a few functions with it while they are imported. Those functions
+    work uncompiled, so a stand-in returns them unchanged, and is removed afterwards.
+    """
+    if find_spec("detectron2") is None:
+        raise UserError(
+            "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
+        )
+    jit = import_module("torch.jit")
+    missing = not hasattr(jit, "script")
+    if missing:
+        vars(jit)["script"] = lambda function: function
+    try:
+        import_module("detectron2.modeling")
+    finally:
+        if missing:
+            del vars(jit)["script"]
 
 
 @contextmanager

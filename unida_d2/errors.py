@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import find_spec
 
 
 class UserError(Exception):
@@ -48,10 +47,3 @@ def reporting(report: Report) -> Iterator[None]:
 def say_once(message: str, level: int = logging.INFO) -> None:
     """For what is noticed each time that a dataset is listed."""
     logging.getLogger(__package__).log(level, "%s", message)
-
-
-def require_detectron2() -> None:
-    if find_spec("detectron2") is None:
-        raise UserError(
-            "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
-        )

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from .. import __version__
 from ..allocator import reuse_freed_memory
-from ..errors import UserError, require_detectron2
+from ..compat import import_detectron2
+from ..errors import UserError
 
 _RUN = "a training's OUTPUT_DIR, or one checkpoint"
 _DOMAIN = 'whose memory to use: "source", or a target\'s name or part of it'
@@ -146,7 +147,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.opts += rest
     try:
         if args.command != "report":
-            require_detectron2()
+            import_detectron2()
         reuse_freed_memory()
         import_module(f"{__package__}.{args.command}").run(args)
     except (UserError, OSError) as error:
