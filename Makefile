@@ -24,7 +24,7 @@ env: .env/.installed
 	$(if $(CONDA),,$(error micromamba, mamba or conda is needed. Get micromamba with: curl -L micro.mamba.pm/install.sh | bash))
 	if [ -d "$(ENV)/conda-meta" ]; then rm -rf "$(ENV)"; fi
 	$(CREATE) -y -p "$(ENV)" -f environment.yml
-ifeq ($(shell uname -s),Linux)
+ifneq ($(findstring linux,$(MAKE_HOST)),)
 # Load the environment's C++ library when Python starts. onnxruntime would otherwise load the
 # system's, which is too old for a torch that is imported later.
 	echo 'import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")' \

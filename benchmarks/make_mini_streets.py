@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from unida_d2.data.coco_panoptic import writing
-from unida_d2.data.downloads.classes import CITYSCAPES
-from unida_d2.data.folders import datasets_root
+from unida_d2.data.builtin.classes import CITYSCAPES
+from unida_d2.data.formats.coco.panoptic import writing
+from unida_d2.data.io.folders import datasets_root
 from unida_d2.structures import PanopticLabel
 
 SPLITS = Path(__file__).with_name("mini_streets_splits.txt")  # one "split frame" per line

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import machine
 from benchmarks.timings import adaptation, calibration, commands, data, networks
 from benchmarks.timings.clock import Options, Row, Timing, set_up
-from unida_d2.config import default_device
+from unida_d2.config.defaults import default_device
 
 PARTS = {
     part.__name__: part

@@ -15,7 +15,7 @@ UDA:
   # This network knows more of rare and small classes than HMC's features do, so it is trusted more.
   SELF_TRAINING:
     THRESHOLD: 0.3
-    TEACHER_SHARE: 1.0  # a third of the result is still the source model
+  EMA_SPAN: 1.0  # a third of the result is still the source model
   HMC:
-    REACH: 1
-    THING_DOUBT: 0.2
+    KEEP_RADIUS: 1
+    FILL_MAX_THING_PROB: 0.2

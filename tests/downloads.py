@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from tests.helpers import write_dataset, write_pictures
-from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.structures import PanopticLabel
 
 HEIGHT, WIDTH = 48, 96

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from unida_d2.config_file import load_config
-from unida_d2.data.classes import Classes
+from unida_d2.config.load import load_config
 from unida_d2.engine.trainer import Trainer
 from unida_d2.modeling import build_network
-from unida_d2.structures import PanopticLabel
+from unida_d2.structures import Classes, PanopticLabel
 
 CATEGORIES = [
     {"id": 3, "name": "sky", "isthing": 0},
@@ -48,7 +47,7 @@ TINY = {
     "UDA.VIT.NAME": "",
     "UDA.SELF_TRAINING.THRESHOLD": 0.1,
     "UDA.HMC.FEATURES": "teacher",
-    "UDA.HMC.START_IMAGES": 3,
+    "UDA.HMC.CENTROID_IMAGES": 3,
     "UDA.ADVERSARIAL.WIDTH": 4,
 }
 

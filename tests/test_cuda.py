@@ -4,8 +4,8 @@ import torch
 from tests.helpers import NETWORKS, noise, trainer_for, words, write_pictures
 from unida_d2 import hmc
 from unida_d2.cli.main import main
-from unida_d2.data.images import read_picture
-from unida_d2.engine.predictor import Predictor
+from unida_d2.data.io.images import read_picture
+from unida_d2.inference.predictor import Predictor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = {"MODEL.DEVICE": "cuda", "UDA.PRECISION": "auto", "UDA.MEMORY.SHARE": 0.2}

@@ -24,8 +24,8 @@ from tests.helpers import (
 )
 from unida_d2 import load_config
 from unida_d2.cli.main import build_parser, main
-from unida_d2.data.video import VideoWriter
-from unida_d2.modeling.panoptic_fpn import with_class_counts
+from unida_d2.data.io.video import VideoWriter
+from unida_d2.modeling.wrappers.panoptic_fpn import with_class_counts
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]

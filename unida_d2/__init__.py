@@ -6,17 +6,17 @@ Importing this package loads neither torch nor Detectron2; reaching one of the n
 from importlib import import_module
 from typing import Any
 
-from .compat import import_detectron2
+from .utils.compat import import_detectron2
 
 __version__ = "0.2.0"
 
 _HOMES = {
-    "add_unida_config": "config",
-    "load_config": "config_file",
+    "add_unida_config": "config.defaults",
+    "load_config": "config.load",
     "register_dataset": "data.catalog",
     "PanopticEvaluator": "evaluation.evaluator",
-    "HMCHook": "engine.plug_in",
-    "Predictor": "engine.predictor",
+    "HMCHook": "engine.hmc_hook",
+    "Predictor": "inference.predictor",
     "Trainer": "engine.trainer",
 }
 __all__ = list(_HOMES)

@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.runner import Runner
-from unida_d2.data.folders import datasets_root
+from unida_d2.data.io.folders import datasets_root
 
 from .common import Table
 
@@ -31,7 +31,7 @@ def detr(run: Runner) -> Table:
         "UDA.SOURCE_ITERS": 0,
         "SOLVER.MAX_ITER": 20,
         "SOLVER.IMS_PER_BATCH": 2,
-        "UDA.HMC.START_IMAGES": 16,
+        "UDA.HMC.CENTROID_IMAGES": 16,
     }
     results["then 20 steps of HMC"] = run("detr_hmc", "detr_overfit", data | adapt)
     return {

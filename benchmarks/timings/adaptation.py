@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from unida_d2 import Predictor, Trainer
-from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.continual.memory import MemorySpec
+from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.modeling import build_network
-from unida_d2.modeling.memory import MemorySpec
 
 from . import scenes
 from .clock import Options, Row, Timing, timed
@@ -33,10 +33,10 @@ def _step_row(options: Options, size: scenes.Dimensions) -> Row:
     method: Any = adapting.learner.methods["self_training"]
     (sample,) = adapting.stages[0].whole_targets(1)
     with torch.no_grad():
-        teacher = timed(partial(method.teacher.run, [sample.whole] * pairs), options)
-        (taught,) = method._teach([sample.whole], None)
+        teacher = timed(partial(method.teacher.run, [sample.teacher_image] * pairs), options)
+        (taught,) = method._teach([sample.teacher_image], None)
     hmc = timed(partial(method.calibrator, taught, sample, False), options)
-    frozen = timed(partial(method.calibrator.frozen, sample.whole), options)
+    frozen = timed(partial(method.calibrator.frozen, sample.teacher_image), options)
     both = [a + b for a, b in zip(plain.milliseconds, teacher.milliseconds, strict=True)]
     notes = {
         "HMC's share": f"{pairs * hmc.median / ours.median:.0%}",
@@ -58,9 +58,9 @@ def memories(options: Options) -> Iterator[Row]:
     for count in (1, 20):
         network = build_network(cfg, CITYSCAPES).eval()
         image = Predictor(cfg, network).image(picture)
-        network.domains.meet("source", [image // 50])
+        network.domains.add_domain("source", [image // 50])
         for number in range(count, 0, -1):
-            network.domains.meet(
+            network.domains.add_domain(
                 str(number), [image // number], network.new_memory(MemorySpec(rank=12))
             )
         network.to(options.device)

@@ -12,8 +12,8 @@ from skimage import segmentation
 
 from benchmarks.reference_hmc import ReferenceHMC, masks_of
 from unida_d2 import hmc
-from unida_d2.data.downloads.classes import CITYSCAPES
-from unida_d2.data.id_maps import read_values
+from unida_d2.data.builtin.classes import CITYSCAPES
+from unida_d2.data.io.id_maps import read_values
 from unida_d2.structures import PanopticLabel
 
 from . import scenes

@@ -16,7 +16,7 @@ import cv2
 import torch
 from threadpoolctl import threadpool_limits
 
-from unida_d2.allocator import reuse_freed_memory
+from unida_d2.utils.allocator import reuse_freed_memory
 
 Work = Callable[[], object]
 

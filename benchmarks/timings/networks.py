@@ -24,13 +24,13 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from unida_d2 import Predictor, Trainer, load_config
+from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.coco_panoptic import read_label
-from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.formats.coco.panoptic import read_label
 from unida_d2.modeling import build_network
-from unida_d2.modeling.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.network import autocast
-from unida_d2.modeling.panoptic_fpn import with_class_counts
+from unida_d2.modeling.unidaformer.mask_decoder import EmbeddedQueries
+from unida_d2.modeling.wrappers.panoptic_fpn import with_class_counts
 from unida_d2.structures import PanopticLabel
 
 from . import scenes

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 from skimage import data, segmentation
 
-from unida_d2.data.coco_panoptic import writing
-from unida_d2.data.downloads.classes import CITYSCAPES
-from unida_d2.data.images import read_picture
+from unida_d2.data.builtin.classes import CITYSCAPES
+from unida_d2.data.formats.coco.panoptic import writing
+from unida_d2.data.io.images import read_picture
 from unida_d2.structures import PanopticLabel
 
 from .clock import Options

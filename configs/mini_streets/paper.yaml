@@ -9,7 +9,7 @@ UDA:
     FEATURES: teacher
     DISTANCE: l1
     CENTROIDS_FROM: target
-    CENTROID_SHARE: 0.25
+    CENTROID_EMA_SPAN: 0.25
     POOL: features
     GROW: union
     KEEP_SHARE: 0.5

@@ -10,9 +10,9 @@ from PIL import Image
 
 from tests.helpers import CATEGORIES, NETWORKS, VIT, trainer_for, write_pictures
 from unida_d2.cli.main import main
-from unida_d2.data.images import read_picture
-from unida_d2.engine.predictor import Predictor
+from unida_d2.data.io.images import read_picture
 from unida_d2.export import graph, onnx_file
+from unida_d2.inference.predictor import Predictor
 
 
 def export(run, output, *flags):
@@ -110,6 +110,6 @@ def test_plain_detectron2_runs_an_adapted_panoptic_fpn(data, tmp_path):
     file = f"{data['DATASETS.TRAIN']}/images/0.png"
     subprocess.run([sys.executable, "-c", PLAIN, file], cwd=tmp_path, check=True)
     predictor = Predictor.from_run(run, domain="second")
-    with predictor.network.recalling(predictor.domain), torch.no_grad():
+    with predictor.network.use_domain(predictor.domain), torch.no_grad():
         ours = predictor.network.run([predictor.image(read_picture(file))]).pixel_logits()[0][0]
     assert np.allclose(np.load(tmp_path / "stock.npy"), ours, atol=1e-3)

@@ -11,11 +11,11 @@ from pycocotools.cocoeval import COCOeval
 from tests.helpers import CLASSES, edit_json, street, trainer_for, write_dataset, write_pictures
 from unida_d2.cli.main import main
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.coco_panoptic import read_label
-from unida_d2.data.images import read_picture
-from unida_d2.data.video import Video, VideoWriter
-from unida_d2.engine.predictor import Predictor
+from unida_d2.data.formats.coco.panoptic import read_label
+from unida_d2.data.io.images import read_picture
+from unida_d2.data.io.video import Video, VideoWriter
 from unida_d2.evaluation.evaluator import PanopticEvaluator
+from unida_d2.inference.predictor import Predictor
 from unida_d2.modeling.postprocess import detectron2_outputs
 
 

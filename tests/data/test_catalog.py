@@ -15,13 +15,13 @@ from tests.helpers import (
     write_dataset,
     write_pictures,
 )
+from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
-from unida_d2.data.coco_panoptic import read_label, writing
-from unida_d2.data.downloads.classes import CITYSCAPES
+from unida_d2.data.check.verify import verify_datasets
+from unida_d2.data.formats.coco.panoptic import read_label, writing
 from unida_d2.data.source import source_classes
-from unida_d2.data.verify import verify_datasets
-from unida_d2.errors import UserError
 from unida_d2.structures import PanopticLabel
+from unida_d2.utils.errors import UserError
 
 
 def test_a_folder_becomes_a_standard_catalog_entry(tmp_path):

@@ -18,15 +18,15 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from tests.downloads import save, scene, truth, write_cityscapes, write_synthia
-from unida_d2.data import builtin
+from unida_d2.data.builtin import prepare
+from unida_d2.data.builtin import register as builtin
+from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
-from unida_d2.data.coco_panoptic import read_label
-from unida_d2.data.downloads import prepare
-from unida_d2.data.downloads.classes import CITYSCAPES
-from unida_d2.data.id_maps import Runs, colour_ids
-from unida_d2.data.verify import verify_datasets
-from unida_d2.errors import UserError, say_once
+from unida_d2.data.check.verify import verify_datasets
+from unida_d2.data.formats.coco.panoptic import read_label
+from unida_d2.data.io.id_maps import Runs, colour_ids
 from unida_d2.evaluation.evaluator import PanopticEvaluator
+from unida_d2.utils.errors import UserError, log_once
 
 FULL = ["sky", "road", "car", "car", "person crowd", "truck"]
 SEMANTIC = ["sky", "road", "car", "car", "person"]
@@ -105,7 +105,7 @@ def test_ids_areas_and_boxes_survive_a_png(tmp_path_factory, values):
 
 
 def test_foggy_densities(downloads, caplog):
-    say_once.cache_clear()
+    log_once.cache_clear()
     with caplog.at_level("INFO"):
         files = picture_files("uda_foggy_cityscapes_train")
     assert len(files) == 2 and all(f.endswith("0.02.png") for f in files)
@@ -114,7 +114,7 @@ def test_foggy_densities(downloads, caplog):
 
 
 def test_what_the_downloads_are_known_for(downloads, caplog):
-    say_once.cache_clear()
+    log_once.cache_clear()
     with caplog.at_level("INFO"):
         assert [r["image_id"] for r in labelled_records("uda_gta5")] == ["00001", "20801"]
         assert (len(labelled_records("uda_viper_val")), len(picture_files("uda_viper_val"))) == (
@@ -215,7 +215,8 @@ def test_a_stopped_preparation_is_continued(counted):
 
 def test_registering_reads_no_file(downloads):
     code = (
-        "import os, sys; from unida_d2.data import catalog, builtin as b; seen = [];"
+        "import os, sys; from unida_d2.data import catalog; seen = [];"
+        "from unida_d2.data.builtin import register as b;"
         "from detectron2.data import DatasetCatalog as D; [D.remove(n) for n in catalog.BUILT_IN];"
         "sys.addaudithook(lambda event, args: seen.append(event));"
         "b._register(); sys.exit(bool({'open', 'os.scandir', 'os.listdir'} & set(seen)))"

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unida_d2.data import images
-from unida_d2.data.images import SUFFIXES, list_pictures, read_picture
-from unida_d2.errors import UserError
+from unida_d2.data.io import images
+from unida_d2.data.io.images import SUFFIXES, list_pictures, read_picture
+from unida_d2.utils.errors import UserError
 
 RAMP = np.tile(np.arange(0, 256, 4, dtype=np.uint8), (32, 1))
 COLOUR = Image.fromarray(np.stack([RAMP, 255 - RAMP, RAMP // 2], -1))

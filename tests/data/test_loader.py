@@ -14,11 +14,11 @@ from tests.helpers import (
     write_dataset,
     write_pictures,
 )
-from unida_d2.data.augmentation import View, Views
-from unida_d2.data.loader import TrainLoader
-from unida_d2.data.stages import build_stages
-from unida_d2.errors import UserError
+from unida_d2.data.loading.augmentation import View, Views
+from unida_d2.data.loading.loader import TrainLoader
+from unida_d2.data.loading.stages import build_stages
 from unida_d2.structures import PanopticLabel
+from unida_d2.utils.errors import UserError
 
 VIEWS = Views(tiny_config())
 

@@ -9,10 +9,10 @@ import torch
 from detectron2.utils import comm
 
 from unida_d2.cli.main import main
-from unida_d2.engine.stepper import Stepper
-from unida_d2.methods.self_training import SelfTraining
+from unida_d2.engine.train_loop import TrainLoop
+from unida_d2.methods.self_training.method import SelfTraining
 
-run_step, teach = Stepper.run_step, SelfTraining._teach
+run_step, teach = TrainLoop.run_step, SelfTraining._teach
 
 
 def watched_step(self):
@@ -30,7 +30,7 @@ def none_on_rank_1(self, *args):
     return taught
 
 
-Stepper.run_step, SelfTraining._teach = watched_step, none_on_rank_1
+TrainLoop.run_step, SelfTraining._teach = watched_step, none_on_rank_1
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

@@ -2,10 +2,12 @@ import pytest
 from detectron2.utils.events import EventStorage
 
 from tests.helpers import noise, trainer_for
-from unida_d2.engine import checkpoint, collapse, run_folder
-from unida_d2.engine.predictor import Predictor
-from unida_d2.errors import UserError
+from unida_d2.checkpoint import file as checkpoint
+from unida_d2.checkpoint import run_folder
+from unida_d2.engine.hooks import collapse
+from unida_d2.inference.predictor import Predictor
 from unida_d2.methods import METHODS, Method
+from unida_d2.utils.errors import UserError
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from tests.helpers import NETWORKS, noise, same_state, street, trainer_for, write_dataset
-from unida_d2.engine import checkpoint
-from unida_d2.engine.predictor import Predictor
+from unida_d2.checkpoint import file as checkpoint
 from unida_d2.evaluation.forgetting import tables
+from unida_d2.inference.predictor import Predictor
 
 LOOKS = {"dark": lambda v: v // 4, "pale": lambda v: 190 + v // 4}
 
@@ -25,7 +25,7 @@ def places(data, tmp_path):
 
 def outputs(file, domain):
     network = Predictor.from_run(file).network
-    with network.recalling(domain and network.domains.named(domain)) as memory:
+    with network.use_domain(domain and network.domains.named(domain)) as memory:
         return network.run([noise()], memory).dense_logits()[0]
 
 

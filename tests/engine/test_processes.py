@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from tests.helpers import final_state, same_state, trainer_for, words, write_pictures
+from unida_d2.checkpoint import file as checkpoint
 from unida_d2.cli.main import main
-from unida_d2.engine import checkpoint
-from unida_d2.errors import UserError
+from unida_d2.utils.errors import UserError
 
 JOB = Path(__file__).with_name("rank_job.py")
 TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"
@@ -52,7 +52,11 @@ def test_two_ranks_agree_and_score_as_one_process_does(before, flags, trained, d
     values = {**data, "MODEL.WEIGHTS": trained / "model_source.pth", "UDA.SOURCE_ITERS": 2}
     values["UDA.TARGETS"] = data["UDA.TARGETS"], write_pictures(tmp_path / "second", 1, seed=9)
     values |= {"SOLVER.MAX_ITER": 6, "SOLVER.IMS_PER_BATCH": 8, "UDA.IMS_PER_PASS": 2}
-    values |= {"UDA.HMC.CENTROID_SHARE": 1, "UDA.HMC.SHIFT": True, "UDA.MEMORY.SHARE": 0.2}
+    values |= {
+        "UDA.HMC.CENTROID_EMA_SPAN": 1,
+        "UDA.HMC.SHIFT_CENTROIDS": True,
+        "UDA.MEMORY.SHARE": 0.2,
+    }
     values["UDA.METHODS"] = "self_training", "dha"
     process = start(values, tmp_path / "run", *flags, before=before)
     errors = finish(process)

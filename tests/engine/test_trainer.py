@@ -17,16 +17,18 @@ from tests.helpers import (
     write_dataset,
     write_pictures,
 )
-from unida_d2.engine import checkpoint, run_folder
+from unida_d2.checkpoint import file as checkpoint
+from unida_d2.checkpoint import run_folder
 from unida_d2.engine.trainer import Trainer
-from unida_d2.errors import UserError
+from unida_d2.utils.errors import UserError
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_a_nan_names_the_step_and_spoils_nothing(head, data, tmp_path):
     values = {"UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 6, "SOLVER.CHECKPOINT_PERIOD": 1}
     trainer = trainer_for(
-        {**data, **values, "MODEL.UNIDAFORMER.HEAD": head, "UDA.HMC.CENTROID_SHARE": 0.5}, tmp_path
+        {**data, **values, "MODEL.UNIDAFORMER.HEAD": head, "UDA.HMC.CENTROID_EMA_SPAN": 0.5},
+        tmp_path,
     )
     parts = trainer.learner.network.head
     masks = parts.mask_head if head == "detr" else parts.to_mask_features
@@ -103,7 +105,7 @@ def test_resuming_gives_the_same_weights(stop, settings, data, frozen_vit, tmp_p
         **frozen_vit,
         "UDA.TARGETS": (data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)),
         "UDA.SOURCE_ITERS": 2,
-        "UDA.HMC.CENTROID_SHARE": 1,
+        "UDA.HMC.CENTROID_EMA_SPAN": 1,
         "SOLVER.MAX_ITER": 6,
         "SOLVER.CHECKPOINT_PERIOD": 1,
     }

@@ -29,11 +29,10 @@ from tests.helpers import (
     write_dataset,
 )
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.classes import Classes
-from unida_d2.engine.predictor import Predictor
 from unida_d2.evaluation.evaluator import PanopticEvaluator
+from unida_d2.inference.predictor import Predictor
 from unida_d2.modeling.postprocess import detectron2_outputs
-from unida_d2.structures import PanopticLabel
+from unida_d2.structures import Classes, PanopticLabel
 
 
 def evaluate(name, predictions, classes=CLASSES):

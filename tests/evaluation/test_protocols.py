@@ -5,13 +5,13 @@ import torch
 
 from tests.downloads import truth
 from tests.helpers import tiny_config, write_dataset
+from unida_d2.data.builtin.classes import CITYSCAPES
+from unida_d2.data.builtin.protocols import PROTOCOLS
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.downloads.classes import CITYSCAPES
-from unida_d2.data.protocols import PROTOCOLS
-from unida_d2.data.stages import build_stages
-from unida_d2.errors import UserError
+from unida_d2.data.loading.stages import build_stages
 from unida_d2.evaluation.evaluator import PanopticEvaluator
 from unida_d2.structures import PanopticLabel
+from unida_d2.utils.errors import UserError
 
 CAR, TRUCK = map(CITYSCAPES.names.index, ("car", "truck"))
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from skimage import color, segmentation
 
 from tests.helpers import noise
-from unida_d2.data import toy_streets
+from unida_d2.data.builtin import toy_streets
 from unida_d2.hmc.slic import _lab, slic
 
 

@@ -14,10 +14,10 @@ from tests.helpers import (
     tiny_config,
     tiny_network,
 )
-from unida_d2.data.loader import TrainLoader
-from unida_d2.data.stages import build_stages
-from unida_d2.engine import run_folder
-from unida_d2.engine.learner import Learner
+from unida_d2.checkpoint import run_folder
+from unida_d2.data.loading.loader import TrainLoader
+from unida_d2.data.loading.stages import build_stages
+from unida_d2.engine.adaptation_model import AdaptationModel
 from unida_d2.methods import METHODS
 from unida_d2.methods.advent import AdvEnt
 from unida_d2.methods.fda import restyle
@@ -29,15 +29,18 @@ PARTS = {
     "UDA.SELF_TRAINING.PASTE_SHARE": 0.5,
     "UDA.SELF_TRAINING.CONFIDENCE_WEIGHTS": True,
     "UDA.SELF_TRAINING.POINT_THRESHOLD": 0.1,
-    "UDA.HMC.REACH": 1,
-    "UDA.HMC.THING_DOUBT": 0.9,
+    "UDA.HMC.KEEP_RADIUS": 1,
+    "UDA.HMC.FILL_MAX_THING_PROB": 0.9,
 }
 
 
 def started(settings, network="mask_decoder"):
     settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 8, **NETWORKS[network], **settings}
     cfg = tiny_config({"SEED": 0, **settings})
-    learner, (stage,) = Learner(cfg, tiny_network(network, settings)).train(), build_stages(cfg)
+    learner, (stage,) = (
+        AdaptationModel(cfg, tiny_network(network, settings)).train(),
+        build_stages(cfg),
+    )
     if network == "detr":  # untrained, it has no mask at all
         learner.network.head.mask_head.to_logit.bias.data.fill_(2)
     learner.start_stage(stage)

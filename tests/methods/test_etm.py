@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from tests.helpers import DEEPLAB, noise, street, tiny_config, tiny_network
-from unida_d2.data.samples import Batch, SourceSample
+from unida_d2.continual.memory import MemorySpec
+from unida_d2.data.loading.samples import Batch, SourceSample
 from unida_d2.methods.adversarial import DoubleHinge, PlainGAN, discriminator
 from unida_d2.methods.distillation import Distillation, soft_cross_entropy
-from unida_d2.modeling.memory import MemorySpec
 
 
 def test_dha_values():
@@ -65,9 +65,9 @@ def test_distillation_starts_at_the_second_target_and_spares_the_memory():
     network = tiny_network(settings=DEEPLAB).eval()
     method = Distillation(tiny_config(DEEPLAB), network)
     batch, found = Batch([SourceSample(noise(), street())], []), []
-    network.domains.meet("source", [noise()])
+    network.domains.add_domain("source", [noise()])
     for name in ("first", "second"):
-        network.domains.meet(name, [noise()], network.new_memory(MemorySpec()))
+        network.domains.add_domain(name, [noise()], network.new_memory(MemorySpec()))
         method.start_stage(network, None)
         network.heads[0].branches[0].bias.data[0] += 1
         output = network.run([noise()], network.domains.memory(name))

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import CAR, CLASSES, PERSON, ROAD, SKY, noise, street, tiny_config
-from unida_d2.data.colour import recolour
-from unida_d2.data.loader import TrainLoader
-from unida_d2.data.samples import SourceSample, TargetSample
-from unida_d2.data.stages import build_stages
-from unida_d2.methods.confidence import MaskWeights, confident_part
-from unida_d2.methods.pasting import paste_source
+from unida_d2.data.loading.colour import recolour
+from unida_d2.data.loading.loader import TrainLoader
+from unida_d2.data.loading.samples import SourceSample, TargetSample
+from unida_d2.data.loading.stages import build_stages
+from unida_d2.methods.self_training.confidence import MaskWeights, confident_part
+from unida_d2.methods.self_training.pasting import paste_source
 from unida_d2.structures import PanopticLabel
 
 ISTHING = torch.tensor(CLASSES.isthing)
@@ -76,6 +76,6 @@ def test_colours_change_for_the_student_alone(data):
 
     (source, target), (new_source, new_target) = batch(0), batch(1)
     assert torch.equal(source.label.ids, new_source.label.ids)
-    assert torch.equal(target.whole, new_target.whole)
+    assert torch.equal(target.teacher_image, new_target.teacher_image)
     assert not torch.equal(source.image, new_source.image)
     assert not torch.equal(target.image, new_target.image)

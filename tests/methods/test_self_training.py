@@ -6,17 +6,17 @@ import torch
 from detectron2.utils.events import EventStorage
 
 from tests.helpers import CAR, SKY, noise, same_state, tiny_config, tiny_network
-from unida_d2.data.loader import TrainLoader
-from unida_d2.data.stages import build_stages
-from unida_d2.engine.learner import Learner
-from unida_d2.methods.frozen_features import FrozenFeatures
-from unida_d2.methods.health import PATIENCE
-from unida_d2.methods.teaching import teach
+from unida_d2.data.loading.loader import TrainLoader
+from unida_d2.data.loading.stages import build_stages
+from unida_d2.engine.adaptation_model import AdaptationModel
+from unida_d2.methods.pseudo_labels import teach
+from unida_d2.methods.self_training.frozen_features import FrozenFeatures
+from unida_d2.methods.self_training.health import PATIENCE
 
 PAPER = {
     "UDA.HMC.DISTANCE": "l1",
     "UDA.HMC.CENTROIDS_FROM": "target",
-    "UDA.HMC.CENTROID_SHARE": 0.25,
+    "UDA.HMC.CENTROID_EMA_SPAN": 0.25,
     "UDA.HMC.POOL": "features",
     "UDA.HMC.GROW": "union",
     "UDA.HMC.FILL": False,
@@ -27,7 +27,10 @@ PAPER = {
 def started(settings, head="mask_decoder"):
     settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 40, **settings}
     cfg = tiny_config(settings)
-    learner, (stage,) = Learner(cfg, tiny_network(head, settings)).train(), build_stages(cfg)
+    learner, (stage,) = (
+        AdaptationModel(cfg, tiny_network(head, settings)).train(),
+        build_stages(cfg),
+    )
     (method,) = learner.each_method()
     method.start_stage(learner.network, stage)
     return learner, method, stage, TrainLoader(cfg, [stage])[0]
@@ -37,7 +40,9 @@ def started(settings, head="mask_decoder"):
 def test_the_teacher_is_untouched_by_training_mode(head, data):
     learner, method, _, batch = started({**data, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head)
     before = copy.deepcopy(method.teacher.state_dict())
-    first, second = (method.explain(batch.target[0], None)["HMC_pixel"] for _ in range(2))
+    first, second = (
+        method.intermediate_labels(batch.target[0], None)["HMC_pixel"] for _ in range(2)
+    )
     assert len(first)
     assert torch.equal(first.ids, second.ids)
     with EventStorage():
@@ -107,10 +112,10 @@ def test_frozen_features_are_capped_cached_and_not_stored(frozen_vit):
 
 @pytest.mark.parametrize(("suspected", "doubt"), [(CAR, 0.2), (CAR, 1.0), (SKY, 0.2)])
 def test_hmc_fills_a_gap_unless_a_thing_may_be_in_it(suspected, doubt, data):
-    settings = {**data, "UDA.HMC.STAGES": ("superpixel",), "UDA.HMC.THING_DOUBT": doubt}
+    settings = {**data, "UDA.HMC.STAGES": ("superpixel",), "UDA.HMC.FILL_MAX_THING_PROB": doubt}
     _, method, _, batch = started(settings)
     method.teacher.head.dense_classifier.bias[suspected] += 50
-    (taught,) = teach(method.teacher, [batch.target[0].whole], None, 0.5)
+    (taught,) = teach(method.teacher, [batch.target[0].teacher_image], None, 0.5)
     ids = torch.ones(taught.label.size)
     ids[::4, ::4] = 0
     gappy = replace(taught, label=taught.label.of(ids, [SKY]))

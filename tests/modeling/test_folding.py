@@ -5,8 +5,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
-from unida_d2.modeling.backbone import TimmBackbone
-from unida_d2.modeling.folding import FoldingConv, fold_norms
+from unida_d2.modeling.backbones.folding import FoldingConv, fold_norms
+from unida_d2.modeling.backbones.pyramid import TimmBackbone
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "resnet14t", "test_resnet", "resnetv2_18"])

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from tests.helpers import CAR, HEADS, noise, street, tiny_config, tiny_network
-from unida_d2.modeling.loss import HungarianLoss
-from unida_d2.modeling.mask_decoder import EmbeddedQueries
-from unida_d2.modeling.points import Points
+from unida_d2.modeling.unidaformer.loss import HungarianLoss
+from unida_d2.modeling.unidaformer.mask_decoder import EmbeddedQueries
+from unida_d2.modeling.unidaformer.points import Points
 from unida_d2.structures import PanopticLabel
 
 FACTORS = tiny_config().MODEL.UNIDAFORMER.LOSS

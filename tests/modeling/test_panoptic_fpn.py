@@ -20,10 +20,9 @@ from tests.helpers import (
     trainer_for,
     write_dataset,
 )
-from unida_d2.data.classes import Classes
-from unida_d2.errors import UserError
-from unida_d2.modeling.panoptic_fpn import instances, with_class_counts
-from unida_d2.structures import PanopticLabel
+from unida_d2.modeling.wrappers.panoptic_fpn import instances, with_class_counts
+from unida_d2.structures import Classes, PanopticLabel
+from unida_d2.utils.errors import UserError
 
 FPN = NETWORKS["panoptic_fpn"]
 CASCADE = {

@@ -9,13 +9,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.helpers import CAR, CLASSES, SKY, tiny_config
-from unida_d2.modeling.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.postprocess import merge_queries
+from unida_d2.modeling.unidaformer.mask_decoder import EmbeddedQueries
 from unida_d2.structures import enlarge
 
 
 def keys_with(**values):
-    values = {"MASK_THRESHOLD": 0.85, "DENSE_SHARE": 0.0, **values}
+    values = {"MASK_THRESHOLD": 0.85, "DENSE_VOTE_WEIGHT": 0.0, **values}
     return tiny_config({f"MODEL.UNIDAFORMER.{k}": v for k, v in values.items()}).MODEL.UNIDAFORMER
 
 
@@ -88,7 +88,7 @@ def test_duplicates_do_not_split_a_thing():
 def test_a_trained_pixel_classifier_settles_a_doubt(share, loss, expected):
     probs, dense = torch.full((1, 5), 1e-6), torch.zeros(4, 2, 2)
     probs[0, CAR], probs[0, SKY], dense[SKY] = 0.6, 0.4, 5
-    keys = keys_with(**{"DENSE_SHARE": share, "LOSS.DENSE": loss})
+    keys = keys_with(**{"DENSE_VOTE_WEIGHT": share, "LOSS.DENSE": loss})
     label = merge_logits(probs.log(), torch.full((1, 2, 2), 10.0), (8, 8), (8, 8), dense, keys)
     assert label.classes.tolist() == [expected]
 

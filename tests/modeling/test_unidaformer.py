@@ -6,10 +6,10 @@ from detectron2.utils.visualizer import Visualizer
 from safetensors.torch import save_file
 
 from tests.helpers import ALL_HEADS, CLASSES, HEADS, noise, street, tiny_config, tiny_network
-from unida_d2.data.images import read_picture
-from unida_d2.engine.predictor import Predictor
-from unida_d2.errors import UserError
+from unida_d2.data.io.images import read_picture
 from unida_d2.evaluation.quality import Tally
+from unida_d2.inference.predictor import Predictor
+from unida_d2.utils.errors import UserError
 
 BACKBONES = {
     "resnet": {
@@ -75,7 +75,7 @@ def test_it_overfits_one_image(head):
     image = torch.eye(3)[label.ids - 1].permute(2, 0, 1) * 255
     optimizer = torch.optim.AdamW(network.parameters(), 0.002)
     for step in range(150):
-        network.see_progress(step / 150)
+        network.set_progress(step / 150)
         optimizer.zero_grad()
         sum(network.run([image]).losses([label]).values()).backward()
         optimizer.step()

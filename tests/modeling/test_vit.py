@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from tests.helpers import VIT, noise, street, tiny_config, tiny_network, trainer_for
-from unida_d2.errors import UserError
 from unida_d2.modeling import build_network
-from unida_d2.modeling.eomt import masked_share
+from unida_d2.modeling.unidaformer.eomt import masked_share
+from unida_d2.utils.errors import UserError
 
 
 @pytest.mark.parametrize("name", ["test_vit", "vit_small_patch14_reg4_dinov2"])
@@ -56,7 +56,7 @@ def test_eomt_ends_its_training_as_it_predicts():
     network = tiny_network("eomt")
 
     def logits(progress, training):
-        network.see_progress(progress)
+        network.set_progress(progress)
         return network.train(training).run([noise()]).images[0].class_logits[-1]
 
     assert torch.allclose(logits(1, True), logits(0, False), atol=1e-5)

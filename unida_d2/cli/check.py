@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ..data import builtin  # noqa: F401  (fills the catalogs)
-from ..data.survey import Survey, contact_sheet, datasets_named, survey
-from ..errors import UserError, reporting
-from ..files import digest, replacing
+from ..data.builtin import register as builtin  # noqa: F401  (fills the catalogs)
+from ..data.check.survey import Survey, contact_sheet, datasets_named, survey
+from ..utils.errors import UserError, handle_errors
+from ..utils.files import atomic_write, digest
 from .console import log_to_console
 
 
@@ -23,7 +23,7 @@ def run(args: Namespace) -> None:
 
     with log_to_console():
         for given in args.datasets:
-            with reporting(report):
+            with handle_errors(report):
                 for name, dataset in datasets_named(given).items():
                     found = survey(name, dataset)
                     _show(found, args.output)
@@ -46,7 +46,7 @@ def _show(found: Survey, output: Path) -> None:
         print(_class_table(found))
     words = re.sub(r"\W+", "_", found.name)[-50:].strip("_")
     sheet = output / f"{words}-{digest([found.name])[:6]}.jpg"
-    with replacing(sheet) as partial:
+    with atomic_write(sheet) as partial:
         contact_sheet(found).save(partial, "JPEG", quality=90)
     print(f"Contact sheet: {sheet}\n")
 

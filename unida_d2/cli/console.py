@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..compat import quiet_iopath
+from ..utils.compat import quiet_iopath
 
 
 class _Console(logging.Handler):

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..config import check_values
-from ..config_file import apply_overrides, load_config
-from ..data import toy_streets
+from ..config.defaults import check_values
+from ..config.load import apply_overrides, load_config
+from ..data.builtin import toy_streets
 from ..data.catalog import labelled_records
-from ..data.overlay import overlay
-from ..data.samples import read_pair
-from ..engine.predictor import Predictor
-from ..errors import UserError
+from ..data.io.overlay import overlay
+from ..data.loading.samples import read_pair
 from ..evaluation.forgetting import format_score
+from ..inference.predictor import Predictor
+from ..utils.errors import UserError
 from .train import train
 
 _MARK = ".unida-d2-demo"  # tells a folder that the demo made, and may therefore empty

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data import toy_streets
-from ..data.images import read_picture
-from ..engine import checkpoint, run_folder
-from ..errors import UserError, check_choice
+from ..checkpoint import file as checkpoint
+from ..checkpoint import run_folder
+from ..data.builtin import toy_streets
+from ..data.io.images import read_picture
 from ..export.onnx_file import write_onnx
 from ..export.weights import write_for_detectron2
 from ..report.examples import example_pictures
+from ..utils.errors import UserError, check_choice
 from .console import log_to_console
 
 logger = logging.getLogger(__name__)

@@ -7,18 +7,19 @@ import torch
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..config import check_values
-from ..config_file import apply_overrides
+from ..checkpoint import file as checkpoint
+from ..checkpoint import run_folder
+from ..config.defaults import check_values
+from ..config.load import apply_overrides
 from ..data.catalog import labelled_records
-from ..data.coco_panoptic import read_label
-from ..data.sampling import spread
-from ..data.stages import build_stages
-from ..engine import checkpoint, run_folder
-from ..errors import UserError
+from ..data.formats.coco.panoptic import read_label
+from ..data.loading.sampling import spread
+from ..data.loading.stages import build_stages
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.quality import segment_shares
-from ..methods.self_training import SelfTraining
+from ..methods.self_training.method import SelfTraining
 from ..structures import UNKNOWN
+from ..utils.errors import UserError
 from .console import log_to_console
 
 
@@ -52,9 +53,9 @@ def score_labels(
     for record in tqdm(records, "labelling", leave=False, disable=None):
         sample, size = stage.reader.target(record["file_name"]), read_label(record).size
         with torch.no_grad():
-            labels = method.explain(sample, network.domain_of(sample.whole))
+            labels = method.intermediate_labels(sample, network.domain_of(sample.teacher_image))
         for name, label in labels.items():
-            evaluators[name].add(record, network.visible(label).resized(size))
+            evaluators[name].add(record, network.drop_background(label).resized(size))
             covered[name] += 100 * float((label.ids != UNKNOWN).float().mean()) / len(records)
     rows = {}
     for name, evaluator in evaluators.items():

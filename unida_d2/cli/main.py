@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 from .. import __version__
-from ..allocator import reuse_freed_memory
-from ..compat import import_detectron2
-from ..errors import UserError
+from ..utils.allocator import reuse_freed_memory
+from ..utils.compat import import_detectron2
+from ..utils.errors import UserError
 
 _RUN = "a training's OUTPUT_DIR, or one checkpoint"
 _DOMAIN = 'whose memory to use: "source", or a target\'s name or part of it'

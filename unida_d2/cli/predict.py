@@ -8,12 +8,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..data.parallel import read_ahead
-from ..data.video import is_video
-from ..engine.predictor import Predictor
-from ..errors import UserError
-from ..prediction.inputs import find_inputs, read_items
-from ..prediction.outputs import writing_outputs
+from ..data.io.parallel import read_ahead
+from ..data.io.video import is_video
+from ..inference.inputs import find_inputs, read_items
+from ..inference.outputs import writing_outputs
+from ..inference.predictor import Predictor
+from ..utils.errors import UserError
 from .console import log_to_console
 
 logger = logging.getLogger(__name__)

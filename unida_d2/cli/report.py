@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import UserError
 from ..report.page import FILE, is_report, write_report
+from ..utils.errors import UserError
 
 
 def run(args: Namespace) -> None:

@@ -8,19 +8,19 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from .. import ranks
-from ..config_file import load_config
+from ..checkpoint import file as checkpoint
+from ..checkpoint import run_folder
+from ..checkpoint.weights import TIMM, load_weights, read_weights
+from ..config.load import load_config
+from ..data.check.verify import verify_datasets
 from ..data.source import source_classes
-from ..data.verify import verify_datasets
-from ..engine import checkpoint, run_folder
 from ..engine.launch import Cluster, run_everywhere
 from ..engine.scoring import Results, score, write_results
 from ..engine.trainer import Trainer
-from ..engine.weights import TIMM, load_weights, read_weights
-from ..errors import UserError
 from ..evaluation.matching import scored_classes
 from ..modeling import Network, build_network
 from ..report.page import FILE as REPORT
+from ..utils.errors import UserError
 from .console import log_to_console, log_to_file
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def train(cfg: CfgNode, resume: bool = False) -> Results:
         with log_to_file(folder / (f"log.txt.rank{rank}" if rank else "log.txt")):
             trainer.resume_or_load(resume)
             logger.debug("Config:\n%s", trainer.cfg.dump())
-            devices = f"{ranks.count()} x " * (ranks.count() > 1) + cfg.MODEL.DEVICE
+            devices = f"{comm.get_world_size()} x " * (comm.get_world_size() > 1) + cfg.MODEL.DEVICE
             logger.info("%d classes, on %s, into %s", len(classes), devices, folder)
             for stage in trainer.stages:
                 count = len(stage.target_files or stage.source_records)

@@ -7,11 +7,11 @@ from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from ..errors import UserError, blame
-from .classes import Classes
-from .coco_json import Record, without_collector
-from .coco_layout import Layout
-from .datasets import CocoSet, Dataset
+from ..structures import Classes
+from ..utils.errors import UserError, as_user_error
+from .formats.base import CocoSet, Dataset
+from .formats.coco.annotations import Record, without_collector
+from .formats.coco.layout import Layout
 from .locate import dataset_at, pictures_at
 
 BUILT_IN: dict[str, Dataset] = {}
@@ -94,7 +94,9 @@ def picture_files(name: str) -> list[str]:
 
 
 def catalog_records(name: str) -> list[Record]:
-    with blame(name, OSError, AssertionError):  # how Detectron2's own readers miss their files
+    with as_user_error(
+        name, OSError, AssertionError
+    ):  # how Detectron2's own readers miss their files
         records: list[Record] = DatasetCatalog.get(name)
     if not records:
         raise UserError(f"{name}: this dataset is empty")

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ..errors import UserError
-from .coco_layout import Layout, json_files
-from .datasets import CocoSet, Dataset, DownloadedSplit, PictureFolder
-from .downloads.layouts import is_download, splits_in
-from .folders import datasets_root, entries
+from ..utils.errors import UserError
+from .builtin.layouts import is_download, splits_in
+from .formats.base import CocoSet, Dataset, DownloadedSplit, PictureFolder
+from .formats.coco.layout import Layout, json_files
+from .io.folders import datasets_root, entries
 
 
 def _existing(name: str) -> Path | None:

@@ -2,11 +2,11 @@
 
 from detectron2.config import CfgNode
 
-from ..errors import UserError
+from ..structures import Classes
+from ..utils.errors import UserError
+from .builtin.protocols import find_protocol
 from .catalog import dataset_classes, labelled_records
-from .classes import Classes
-from .coco_json import Record
-from .protocols import find_protocol
+from .formats.coco.annotations import Record
 
 LEFT_OUT = -1  # the class of a segment that `UDA.PROTOCOL` does not have. It teaches nothing.
 
@@ -22,8 +22,13 @@ def source_classes(cfg: CfgNode) -> Classes:
     return classes
 
 
+def model_classes(cfg: CfgNode) -> Classes:
+    """Return the class table in `UDA.CLASSES`, or else that of `DATASETS.TRAIN`."""
+    return Classes.from_coco(cfg.UDA.CLASSES) if cfg.UDA.CLASSES else source_classes(cfg)
+
+
 def source_records(cfg: CfgNode) -> list[Record]:
-    classes, records = source_classes(cfg), []
+    classes, records = model_classes(cfg), []
     for name in cfg.DATASETS.TRAIN:
         numbers = dataset_classes(name).numbers_in(classes)
         for record in labelled_records(name):

@@ -17,10 +17,10 @@ import torch.distributed as dist
 from detectron2.engine import launch
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
-from ..allocator import reuse_freed_memory
-from ..compat import make_local_group
-from ..errors import UserError
-from .hooks import TERMINATED
+from ..utils.allocator import reuse_freed_memory
+from ..utils.compat import make_local_group
+from ..utils.errors import UserError
+from .hooks.termination import TERMINATED
 
 Job = Callable[[], object]
 # The other ranks wait while the first prepares and checks the data. A dead rank is seen at once.

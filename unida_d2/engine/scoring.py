@@ -14,16 +14,16 @@ from detectron2.utils import comm
 from tabulate import tabulate
 from tqdm import tqdm
 
-from .. import ranks
+from ..continual.domains import SOURCE
 from ..data.catalog import labelled_records
-from ..data.images import read_picture
-from ..errors import say_once
+from ..data.io.images import read_picture
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.forgetting import format_score
-from ..files import write_text
+from ..inference.predictor import Predictor
 from ..modeling import Network
-from ..modeling.domains import SOURCE
-from .predictor import Predictor
+from ..utils import distributed
+from ..utils.errors import log_once
+from ..utils.files import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +47,12 @@ def _score_set(
     cfg: CfgNode, predictor: Predictor, dataset: str
 ) -> dict[str, dict[str, Any]] | None:
     """With the memory that the model chooses; and, if it has any, with the set's own too."""
-    records, domains = ranks.own_part(labelled_records(dataset)), predictor.network.domains
+    records, domains = distributed.shard(labelled_records(dataset)), predictor.network.domains
     evaluator = PanopticEvaluator(dataset, classes=predictor.classes, protocol=cfg.UDA.PROTOCOL)
     choices = [SOURCE] * len(records)
     if domains.names:
         choices = [domains.choose(predictor.image(read_picture(r["file_name"]))) for r in records]
-    chosen = sum(ranks.collect(Counter(choices)), Counter[str]())
+    chosen = sum(comm.all_gather(Counter(choices)), Counter[str]())
     own = _stated_domain(cfg, dataset, domains.names) or max(sorted(chosen), key=chosen.__getitem__)
     told = copy.copy(evaluator)
     evaluator.reset()  # each now has a tally of its own
@@ -76,7 +76,7 @@ def _score_set(
 def _stated_domain(cfg: CfgNode, dataset: str, known: list[str]) -> str | None:
     domain = {str(name): str(domain) for name, domain in cfg.UDA.TEST_DOMAINS}.get(dataset)
     if domain and domain not in (SOURCE, *known, *cfg.UDA.TARGETS):
-        say_once(f"UDA.TEST_DOMAINS: {domain} is no domain of this run; ignored", logging.WARNING)
+        log_once(f"UDA.TEST_DOMAINS: {domain} is no domain of this run; ignored", logging.WARNING)
         return None
     return domain
 

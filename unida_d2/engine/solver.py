@@ -7,18 +7,18 @@ from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn
 
-from ..data.stages import Stage
+from ..continual.memory import sgd_factor
+from ..data.loading.stages import Stage
 from ..modeling import Network
-from ..modeling.memory import sgd_factor
-from ..modeling.panoptic_fpn import PanopticFPNNetwork
-from ..modeling.vit import VitBackbone
-from .learner import Learner
+from ..modeling.backbones.vit import VitBackbone
+from ..modeling.wrappers.panoptic_fpn import PanopticFPNNetwork
+from .adaptation_model import AdaptationModel
 
 
 class Solver:
     """The network's optimiser, and AdamW for the methods' own parameters if there are any."""
 
-    def __init__(self, cfg: CfgNode, learner: Learner, stage: Stage) -> None:
+    def __init__(self, cfg: CfgNode, learner: AdaptationModel, stage: Stage) -> None:
         self.keys, self.stage = cfg.UDA.SOLVER, stage
         kind = self.keys.OPTIMIZER
         if kind == "auto":  # a stock config's rate is meant for SGD

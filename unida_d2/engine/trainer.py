@@ -11,27 +11,27 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, hooks
 from detectron2.utils import comm
 
-from .. import ranks
-from ..data.loader import TrainLoader
+from ..checkpoint import file as checkpoint
+from ..checkpoint import run_folder
+from ..checkpoint.weights import load_weights
+from ..continual.domains import SOURCE
+from ..data.loading.loader import TrainLoader
+from ..data.loading.stages import Stage, build_stages, stage_at
 from ..data.source import source_classes
-from ..data.stages import Stage, build_stages, stage_at
-from ..errors import UserError
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.forgetting import History, stage_row, write_history
-from ..files import write_text
 from ..modeling import build_network
-from ..modeling.domains import SOURCE
 from ..report.page import FILE as REPORT
 from ..report.page import write_report
-from . import checkpoint, run_folder
-from .collapse import Watch
-from .hooks import ProgressHook, TerminationHook
-from .learner import Learner
+from ..utils.errors import UserError
+from ..utils.files import write_text
+from .adaptation_model import AdaptationModel
+from .hooks.collapse import Watch
+from .hooks.examples import draw_examples
+from .hooks.termination import ProgressHook, TerminationHook
+from .resolve import check_resumable, settle
 from .scoring import Results, headline_scores, score, write_results
-from .showcase import draw_examples
-from .starting import check_resumable, settle
-from .stepper import Stepper
-from .weights import load_weights
+from .train_loop import TrainLoop
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +54,8 @@ class Trainer(DefaultTrainer):
         loader = TrainLoader(cfg, self.stages)
 
         torch.manual_seed(cfg.SEED)
-        self.learner = Learner(cfg, build_network(cfg, self.stages[0].reader.classes))
-        self._trainer = Stepper(cfg, self.learner, loader, partial(self._draw, at_start=True))
+        self.learner = AdaptationModel(cfg, build_network(cfg, self.stages[0].reader.classes))
+        self._trainer = TrainLoop(cfg, self.learner, loader, partial(self._draw, at_start=True))
         self._claim = run_folder.claim(self.folder) if comm.is_main_process() else None
         comm.synchronize()  # the folder exists now
         self.register_hooks(self.build_hooks())
@@ -87,7 +87,7 @@ class Trainer(DefaultTrainer):
             if resume:
                 logger.info("%s has no checkpoint to resume from: starting at step 0", self.folder)
             self._load()
-        if len(set(ranks.collect(self.start_iter))) > 1:
+        if len(set(comm.all_gather(self.start_iter))) > 1:
             raise UserError(f"the machines see different checkpoints: all must share {self.folder}")
 
     def _load(self) -> None:

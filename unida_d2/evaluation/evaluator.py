@@ -13,15 +13,13 @@ from detectron2.utils import comm
 from tabulate import tabulate
 from torch import Tensor
 
-from .. import ranks
+from ..data.builtin.protocols import find_protocol
 from ..data.catalog import dataset_classes, labelled_records
-from ..data.classes import Classes
-from ..data.coco_json import Record
-from ..data.coco_panoptic import read_label
-from ..data.id_maps import find_runs
-from ..data.protocols import find_protocol
-from ..errors import UserError, say_once
-from ..structures import PanopticLabel, look_up, resample
+from ..data.formats.coco.annotations import Record
+from ..data.formats.coco.panoptic import read_label
+from ..data.io.id_maps import find_runs
+from ..structures import Classes, PanopticLabel, look_up, resample
+from ..utils.errors import UserError, log_once
 from .forgetting import format_score
 from .matching import scored_classes, scored_numbers
 from .quality import Scores, Tally
@@ -55,7 +53,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         said += ", ".join(self._scored.names)
         if left_out := [c.name for c in true_classes if c not in self._scored]:
             said += f"; not on {', '.join(left_out)}"
-        say_once(said, logging.INFO if left_out or protocol else logging.DEBUG)
+        log_once(said, logging.INFO if left_out or protocol else logging.DEBUG)
         self.reset()
 
     def reset(self) -> None:
@@ -100,7 +98,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
         self._tally.add(truth, predicted, torch.from_numpy(counts))
 
     def evaluate(self) -> dict[str, Scores] | None:
-        parts = ranks.collect(self._tally.sums)
+        parts = comm.all_gather(self._tally.sums)
         if not comm.is_main_process():
             return None
         total, names = Tally(len(self._scored)), self._scored.names

@@ -8,7 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ..files import write_text
+from ..utils.files import write_text
 
 logger = logging.getLogger(__name__)
 

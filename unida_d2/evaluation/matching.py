@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from detectron2.data import MetadataCatalog
 
+from ..data.builtin.protocols import find_protocol
 from ..data.catalog import dataset_classes
-from ..data.classes import Classes
-from ..data.protocols import find_protocol
-from ..errors import UserError
+from ..structures import Classes
+from ..utils.errors import UserError
 
 
 def _as_named_in(dataset_name: str, classes: Classes) -> Classes:

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from ..continual.memory import Memory
 from ..modeling import DeepLabV2, UniDAformer
-from ..modeling.memory import Memory
-from ..modeling.points import MASK_STRIDE
-from ..modeling.voting import is_candidate, vote
+from ..modeling.unidaformer.points import MASK_STRIDE
+from ..modeling.unidaformer.voting import is_candidate, vote
 
 INPUT = "picture"
 OUTPUTS = ("segments", "category_ids", "scores", "logits")

@@ -14,13 +14,13 @@ from detectron2.config import CfgNode
 from PIL import Image
 
 from .. import __version__
-from ..engine.predictor import Predictor
-from ..errors import UserError
-from ..files import replacing
+from ..inference.predictor import Predictor
 from ..modeling import DeepLabV2, Network, UniDAformer
-from ..modeling.unidaformer import QueryOutput
+from ..modeling.unidaformer.network import QueryOutput
+from ..utils.errors import UserError
+from ..utils.files import atomic_write
 from .graph import INPUT, OUTPUTS, Graph
-from .weights import fold
+from .weights import merge_adapters
 
 AGREEMENT = 0.999  # of the pixels
 _ROUNDING = 2  # levels of 255: one for each axis of the resize
@@ -39,7 +39,7 @@ def write_onnx(
     import onnxruntime
 
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    graph = Graph(cfg, network, fold(network, domain)).eval()
+    graph = Graph(cfg, network, merge_adapters(network, domain)).eval()
     model = onnx.load_from_string(_trace(graph, pictures[0]))
     notes = {"categories": json.dumps(network.classes.to_coco()), "domain": domain or ""}
     onnx.helper.set_model_props(model, {**notes, "unida_d2": __version__})
@@ -59,7 +59,7 @@ def write_onnx(
     ]
     if min(shares) < AGREEMENT:
         raise UserError(f"the ONNX model agrees with this one on only {min(shares):.2%} of pixels")
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(content)
     return min(shares)
 
@@ -102,7 +102,7 @@ def _agreement(session: Any, predictor: Predictor, graph: Graph, picture: np.nda
     if image.shape != expected.shape or (image.int() - expected).abs().max() > _ROUNDING:
         raise UserError("the ONNX model resizes pictures differently from this one")
     output = graph.network.run([image], graph.memory)
-    label = graph.network.visible(output.predict([picture.shape[:2]])[0])
+    label = graph.network.drop_background(output.predict([picture.shape[:2]])[0])
     own = (
         output.images[0].class_logits[-1]
         if isinstance(output, QueryOutput)

@@ -8,16 +8,16 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from ..config_file import flatten
-from ..errors import UserError
-from ..files import replacing, write_text
+from ..config.load import flatten
+from ..continual.memory import Memory
 from ..modeling import Network
-from ..modeling.memory import Memory
-from ..modeling.panoptic_fpn import PanopticFPNNetwork, with_class_counts
+from ..modeling.wrappers.panoptic_fpn import PanopticFPNNetwork, with_class_counts
+from ..utils.errors import UserError
+from ..utils.files import atomic_write, write_text
 
 
 @torch.no_grad()
-def fold(network: Network, domain: str | None) -> Memory | None:
+def merge_adapters(network: Network, domain: str | None) -> Memory | None:
     """Make `network` that of one domain, for good. It returns the memory to pass to `run`."""
     domains = network.domains
     if domain is None and domains.memories:
@@ -28,7 +28,7 @@ def fold(network: Network, domain: str | None) -> Memory | None:
     memory, shared = domains.memory(domain), network.shared_weights()
     for name, weight in network.adapted_weights(domain).items():
         shared[name].copy_(weight)
-    network.take_domains({})
+    network.resize_domains({})
     if memory:
         memory.adapters.clear()
     return memory
@@ -38,7 +38,7 @@ def write_for_detectron2(cfg: CfgNode, network: Network, domain: str | None, pat
     """A .pkl as in Detectron2's model zoo, and beside it a config with none of our keys."""
     if not isinstance(network, PanopticFPNNetwork):
         raise UserError(f"Detectron2 has no {cfg.MODEL.META_ARCHITECTURE}: export to .onnx or .pth")
-    memory = fold(network, domain)
+    memory = merge_adapters(network, domain)
     if memory is not None and any(True for _ in memory.heads.parameters()):
         raise UserError(
             "Detectron2's PanopticFPN has no place for this memory's head: train with "
@@ -52,7 +52,7 @@ def write_for_detectron2(cfg: CfgNode, network: Network, domain: str | None, pat
         "thing_classes": [c.name for c in classes if c.isthing],
         "stuff_classes": ["things", *stuff],
     }
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(pickle.dumps(content))
 
     cfg, usual = with_class_counts(cfg, classes), dict(flatten(get_cfg()))

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from .. import ranks
 from ..structures import PanopticLabel, resample
+from ..utils import distributed
 from .tables import mask_means
 
 Examples = tuple[Tensor, Tensor]  # (N, D) vectors and their (N,) classes
@@ -54,7 +54,7 @@ class Centroids(nn.Module):
             counts += classes.bincount(minlength=len(counts))
             products += vectors.T @ vectors
         for part in (sums, counts, products):
-            ranks.total(part)
+            distributed.all_reduce_sum(part)
         means = sums / counts.clamp(min=1)[:, None]
         covariance = (products - means.T @ sums) / counts.sum().clamp(min=1)
         covariance.diagonal().add_((_RIDGE * covariance.diagonal().mean()).clamp(min=1e-6))
@@ -64,8 +64,10 @@ class Centroids(nn.Module):
 
     def update(self, vectors: Tensor, classes: Tensor, momentum: float) -> None:
         """Eq. 6, for the classes with examples. A class's first examples become its centroid."""
-        counts = ranks.total(classes.bincount(minlength=len(self.counts)))
-        sums = ranks.total(torch.zeros_like(self.means).index_add_(0, classes, vectors))
+        counts = distributed.all_reduce_sum(classes.bincount(minlength=len(self.counts)))
+        sums = distributed.all_reduce_sum(
+            torch.zeros_like(self.means).index_add_(0, classes, vectors)
+        )
         means = sums / counts.clamp(min=1)[:, None]
         self.means.lerp_(means, (torch.where(self.seen, 1 - momentum, 1.0) * (counts > 0))[:, None])
         self.counts.copy_(torch.where(self.seen, self.counts, counts))

@@ -13,7 +13,7 @@ from .crst import CRST
 from .distillation import Distillation
 from .fda import FDA
 from .feature_alignment import DAF, FCNW
-from .self_training import SelfTraining
+from .self_training.method import SelfTraining
 
 METHODS: dict[str, Callable[[CfgNode, Network], Method]] = {
     "self_training": SelfTraining,

@@ -12,8 +12,8 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ..data.samples import Batch
-from ..data.stages import Stage
+from ..data.loading.samples import Batch
+from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..modeling.network import autocast
 from ..structures import NetworkOutput

@@ -4,7 +4,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..data.stages import Stage
+from ..data.loading.stages import Stage
 from ..modeling import Network
 from .base import Method, fixed_copy
 
@@ -17,7 +17,7 @@ class Averaging(Method):
 
     def __init__(self, cfg: CfgNode, network: Network) -> None:
         super().__init__()
-        self.keys = cfg.UDA.SELF_TRAINING
+        self.keys, self.span = cfg.UDA.SELF_TRAINING, cfg.UDA.EMA_SPAN
         self.teacher = fixed_copy(network)
         self.register_buffer("started", torch.tensor(False))
 
@@ -31,9 +31,9 @@ class Averaging(Method):
         pairs = zip(_state(self.teacher), _state(network), strict=True)
         # Weights that are not trained are equal already.
         ours, theirs = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
-        torch._foreach_lerp_(ours, theirs, 1 - stage.momentum(self.keys.TEACHER_SHARE))
+        torch._foreach_lerp_(ours, theirs, 1 - stage.momentum(self.span))
 
-    def better_network(self) -> tuple[str, Network] | None:
+    def inference_network(self) -> tuple[str, Network] | None:
         return (self.name, self.teacher) if self.started else None
 
 

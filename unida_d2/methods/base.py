@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..data.samples import Batch, TargetSample
-from ..data.stages import Stage
-from ..errors import UserError
+from ..data.loading.samples import Batch, TargetSample
+from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput, PanopticLabel
+from ..utils.errors import UserError
 
 
 class Method(nn.Module):
@@ -44,7 +44,9 @@ class Method(nn.Module):
     def finish_step(self, network: Network, stage: Stage) -> None:
         """After the optimiser's step."""
 
-    def explain(self, sample: TargetSample, domain: str | None) -> dict[str, PanopticLabel]:
+    def intermediate_labels(
+        self, sample: TargetSample, domain: str | None
+    ) -> dict[str, PanopticLabel]:
         """Named labels of the whole picture, for the report. It must change nothing."""
         return {}
 
@@ -52,7 +54,7 @@ class Method(nn.Module):
         """Optimiser groups for the method's own parameters. Their rates follow the schedule."""
         return []
 
-    def better_network(self) -> tuple[str, Network] | None:
+    def inference_network(self) -> tuple[str, Network] | None:
         """A name and a network to score and save in place of the trained one."""
         return None
 

@@ -7,15 +7,15 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..data.samples import Batch, TargetSample
-from ..data.stages import Stage
+from ..data.loading.samples import Batch, TargetSample
+from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
 from .adversarial import mean
 from .base import Method, fixed_copy, target_losses
-from .confidence import confidence_of, confident_part
-from .health import class_map
-from .teaching import teach
+from .pseudo_labels import teach
+from .self_training.confidence import confidence_of, confident_part
+from .self_training.health import class_map
 
 _STRIDE = 4  # between the pixels that thresholds are taken from
 
@@ -56,7 +56,7 @@ class CRST(Method):
             self.thresholds[number] = values[int(share * (len(values) - 1))] if len(values) else 0
 
     def _labels(self, samples: Sequence[TargetSample], domain: str | None) -> list[PanopticLabel]:
-        wholes = [sample.whole for sample in samples]
+        wholes = [sample.teacher_image for sample in samples]
         return [x.label for x in teach(self.labeller, wholes, domain, self.self_training.THRESHOLD)]
 
     def prepare(self, batch: Batch) -> Batch:

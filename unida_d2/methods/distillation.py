@@ -4,8 +4,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..data.samples import Batch
-from ..data.stages import Stage
+from ..data.loading.samples import Batch
+from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput
 from .base import Method, fixed_copy, head_weights

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..data.samples import Batch
+from ..data.loading.samples import Batch
 from ..modeling import Network
 from ..structures import NetworkOutput
 from .advent import self_information
@@ -35,7 +35,9 @@ class FDA(Method):
 
     def prepare(self, batch: Batch) -> Batch:
         pairs = zip(batch.source, batch.target, strict=True)
-        styled = [replace(s, image=restyle(s.image, t.whole, self.keys.BETA)) for s, t in pairs]
+        styled = [
+            replace(s, image=restyle(s.image, t.teacher_image, self.keys.BETA)) for s, t in pairs
+        ]
         return replace(batch, source=styled)
 
     def losses(

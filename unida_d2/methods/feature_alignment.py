@@ -10,8 +10,8 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from ..data.samples import Batch
-from ..data.stages import Stage
+from ..data.loading.samples import Batch
+from ..data.loading.stages import Stage
 from ..hmc.tables import mask_means
 from ..modeling import Network
 from ..structures import NetworkOutput

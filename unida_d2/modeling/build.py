@@ -5,10 +5,10 @@ from collections.abc import Callable
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, PanopticFPN
 
-from ..data.classes import Classes
-from ..errors import UserError, check_choice
+from ..structures import Classes
+from ..utils.errors import UserError, check_choice
 from .network import Network
-from .panoptic_fpn import PanopticFPNNetwork
+from .wrappers.panoptic_fpn import PanopticFPNNetwork
 
 
 def build_network(cfg: CfgNode, classes: Classes) -> Network:

@@ -14,15 +14,14 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
-from ..data.classes import Classes
+from ..continual.memory import Memory, Site
 from ..data.source import source_classes
-from ..errors import UserError
-from ..structures import NetworkOutput, PanopticLabel, Size
-from .folding import fold_norms
-from .memory import Memory, Site
+from ..structures import Classes, NetworkOutput, PanopticLabel, Size
+from ..utils.errors import UserError
+from .backbones.folding import fold_norms
+from .backbones.timm_models import create_timm_model
 from .network import Network
 from .semantic import channel_probabilities, most_likely, pixel_loss
-from .timm_models import create_timm_model
 
 _REACH = (48, 96, 144, 192)  # pixels: dilations 6, 12, 18 and 24 at stride 8
 

@@ -10,11 +10,10 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..data.classes import Classes
-from ..errors import check_choice
-from ..structures import NetworkOutput, PanopticLabel, Size
-from .domains import Domains
-from .memory import Memory, MemorySpec, Site
+from ..continual.domains import Domains
+from ..continual.memory import Memory, MemorySpec, Site
+from ..structures import Classes, NetworkOutput, PanopticLabel, Size
+from ..utils.errors import check_choice
 from .postprocess import OUTPUTS, detectron2_outputs
 
 
@@ -46,7 +45,7 @@ class Network(nn.Module, ABC):
         """(C,) each class's channel in the dense logits."""
         return torch.arange(len(self.classes.isthing))
 
-    def see_progress(self, share: float) -> None:
+    def set_progress(self, share: float) -> None:
         """Before each step: how much of the source stage is done, for what anneals over it."""
 
     @abstractmethod
@@ -56,10 +55,10 @@ class Network(nn.Module, ABC):
     @torch.no_grad()
     def predict(self, image: Tensor, size: Size, domain: str | None = None) -> PanopticLabel:
         """What the user gets for one image: a label of `size` in the dataset's classes."""
-        with self.recalling(domain or self.domain_of(image)) as memory:
-            return self.visible(self.run([image], memory).predict([size])[0])
+        with self.use_domain(domain or self.domain_of(image)) as memory:
+            return self.drop_background(self.run([image], memory).predict([size])[0])
 
-    def visible(self, label: PanopticLabel) -> PanopticLabel:
+    def drop_background(self, label: PanopticLabel) -> PanopticLabel:
         """Without the hidden background class."""
         return label.select(label.classes < len(self.classes))
 
@@ -123,7 +122,7 @@ class Network(nn.Module, ABC):
         return memory.adapt(self.shared_weights()) if memory else {}
 
     @contextmanager
-    def recalling(
+    def use_domain(
         self, domain: str | None, weights: Mapping[str, Tensor] | None = None
     ) -> Iterator[Memory | None]:
         """In this block the network has `domain`'s weights. It gives the memory to pass to `run`.
@@ -147,13 +146,13 @@ class Network(nn.Module, ABC):
         self.load_state_dict(other.state_dict())
         self.domains.names = list(other.domains.names)
 
-    def take_domains(self, state: Mapping[str, Tensor], prefix: str = "") -> None:
+    def resize_domains(self, state: Mapping[str, Tensor], prefix: str = "") -> None:
         """Grow or drop memories until they are those in `state`."""
         self.domains.take_shape(state.get(f"{prefix}domains.contents"), self.new_memory)
         self.domains.to(self.device)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
-        self.take_domains(state_dict, prefix)
+        self.resize_domains(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **more)
 
 

@@ -10,11 +10,10 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from ..data.classes import Classes
-from ..structures import UNKNOWN, PanopticLabel, Size, look_up
-from .loss import Queries
-from .points import MASK_STRIDE
-from .voting import is_candidate, vote
+from ..structures import UNKNOWN, Classes, PanopticLabel, Size, look_up
+from .unidaformer.loss import Queries
+from .unidaformer.points import MASK_STRIDE
+from .unidaformer.voting import is_candidate, vote
 
 OUTPUTS = ("panoptic_seg", "sem_seg", "instances")
 Window = tuple[slice, slice]

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import ranks
 from ..structures import PanopticLabel, Size, resample
+from ..utils import distributed
 
 IGNORE = -1
 _VALUES_AT_ONCE = 2**23  # bounds memory whatever the number of classes
@@ -24,7 +24,7 @@ def pixel_loss(logits: Sequence[Tensor], labels: Sequence[PanopticLabel], table:
         losses = F.cross_entropy(image[None], truth[None], ignore_index=IGNORE, reduction="none")
         total = total + (losses[0] * label.paint(label.weights, 0)).sum()
         count = count + (truth != IGNORE).sum()
-    return total / ranks.normaliser(count)
+    return total / distributed.normaliser(count)
 
 
 def most_likely(

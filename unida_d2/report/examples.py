@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..files import replacing, write_text
+from ..utils.files import atomic_write, write_text
 
 FOLDER = "examples"
 PICTURE, BEFORE, AFTER = "picture", "before", "after"
@@ -33,7 +33,7 @@ def describe(
 
 def save(run: Path, target: int, row: int, drawings: Mapping[str, Image.Image]) -> None:
     for column, drawing in drawings.items():
-        with replacing(_folder(run, target) / f"{row}-{column}.jpg") as partial:
+        with atomic_write(_folder(run, target) / f"{row}-{column}.jpg") as partial:
             drawing.save(partial, "JPEG", quality=80)
 
 

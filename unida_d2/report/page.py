@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..evaluation import forgetting
-from ..files import write_text
+from ..utils.files import write_text
 from . import charts
 from .runs import Run, read_run
 

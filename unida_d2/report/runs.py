@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from ..errors import UserError, blame
 from ..evaluation import forgetting
+from ..utils.errors import UserError, as_user_error
 from . import examples
 
 Curve = dict[int, float]  # by step
@@ -37,12 +37,12 @@ def read_run(folder: Path, name: str) -> Run:
     config = folder / "config.yaml"
     if not config.is_file():
         raise UserError(f"{folder}: not a run's folder; it has no config.yaml")
-    with blame(config, OSError, yaml.YAMLError):
+    with as_user_error(config, OSError, yaml.YAMLError):
         settings = yaml.load(config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     if not isinstance(settings, dict) or "UDA" not in settings:
         raise UserError(f"{config}: not the config of a unida_d2 run")
     stages = sorted(folder.glob("results_target*.json"), key=lambda path: (len(path.name), path))
-    with blame(folder / examples.FOLDER, OSError, ValueError, KeyError):
+    with as_user_error(folder / examples.FOLDER, OSError, ValueError, KeyError):
         pictures = examples.read(folder)
     return Run(
         name,
@@ -58,7 +58,7 @@ def read_run(folder: Path, name: str) -> Run:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    with blame(path, OSError, ValueError, TypeError):
+    with as_user_error(path, OSError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 

@@ -1,0 +1,1 @@
+"""Config keys, their checks, and loading from YAML."""

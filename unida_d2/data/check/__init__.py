@@ -1,0 +1,1 @@
+"""Checks of a dataset, before training and for `unida-d2 check`."""

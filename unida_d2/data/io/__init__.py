@@ -1,0 +1,1 @@
+"""Reading and writing pictures, video, id maps and folders."""

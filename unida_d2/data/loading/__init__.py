@@ -1,0 +1,1 @@
+"""From dataset records to training batches."""

@@ -1,0 +1,1 @@
+"""The `UniDAformer` meta-architecture and its heads."""

@@ -1,0 +1,148 @@
+"""The `mask_decoder` head: an FPN, and queries with masked attention (Cheng et al., CVPR 2022).
+
+Shapes: L layers' outputs, B images, Q queries, K segments, P points, D channels, h x w cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+
+from ...continual.memory import Memory
+from ...structures import PanopticLabel, Size
+from ..backbones.pyramid import STRIDES
+from .loss import Match, Queries, dice_loss
+from .points import MASK_STRIDE, Points
+from .transformer import MLP, DecoderLayer, Grid, tokens
+
+
+@dataclass
+class EmbeddedQueries(Queries):
+    """A mask logit is a dot product, so losses need only the sampled points' features."""
+
+    embeddings: Tensor  # (L, Q, D)
+    mask_features: Tensor  # (D, h, w)
+
+    def mask_logits(self, queries: Tensor) -> Tensor:
+        cells = self.mask_features.permute(1, 2, 0).float()
+        return (cells @ self.embeddings[-1, queries].T).permute(2, 0, 1)
+
+    def read(self, points: Points) -> Tensor:
+        """(P, D) mask features, or (L, P, D) if they differ between the layers."""
+        return points.read(self.mask_features)
+
+    def share_on(self, pixels: Tensor) -> Tensor:
+        flags = pixels[::MASK_STRIDE, ::MASK_STRIDE]
+        cells = self.mask_features[:, : flags.shape[0], : flags.shape[1]].flatten(1)
+        masks = (self.embeddings[-1].to(cells.dtype) @ cells > 0).float()
+        return masks @ flags.flatten().float() / masks.sum(1).clamp(min=1)
+
+    def shape_cost(self, label: PanopticLabel, points: Points, factors: CfgNode) -> Tensor:
+        half = Points(points.y[::2], points.x[::2], points.rows[::2])  # enough to rank the pairs
+        logits, truth = self.embeddings @ self.read(half).mT, half.masks(len(label)).T
+        entropy = (F.softplus(logits).sum(2, keepdim=True) - logits @ truth) / len(truth)
+        masks = logits.sigmoid()
+        dice = dice_loss(masks @ truth, masks.sum(2, keepdim=True), truth.sum(0))
+        return factors.MASK * entropy + factors.DICE * dice
+
+    def shape_losses(
+        self, label: PanopticLabel, points: Points, match: Match, factors: CfgNode
+    ) -> dict[str, Tensor]:
+        logits = match.pick(self.embeddings) @ self.read(points).mT
+        truth, masks = points.masks(len(label))[match.segments], logits.sigmoid()
+        entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean(2)
+        dice = dice_loss((masks * truth).sum(2), masks.sum(2), truth.sum(2))
+        return {"mask": factors.MASK * entropy, "dice": factors.DICE * dice}
+
+
+def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class MaskDecoderHead(nn.Module):
+    frequencies: Tensor
+
+    def __init__(self, keys: CfgNode, channels: Sequence[int], num_classes: int) -> None:
+        super().__init__()
+        width, self.masked = keys.WIDTH, keys.MASK_DECODER.MASKED_ATTENTION
+        self.deep = keys.MASK_DECODER.BACKBONE_FEATURES
+        self.feature_width = channels[-1] if self.deep else width
+        self.laterals = nn.ModuleList(_conv(n, width, 1) for n in channels)
+        self.smoothers = nn.ModuleList(_conv(width, width, 3) for _ in channels)
+        self.to_mask_features = nn.Conv2d(width, width, 1)
+        self.dense_classifier = nn.Conv2d(width, num_classes, 1)
+        self.queries = nn.Embedding(keys.NUM_QUERIES, width)
+        self.query_positions = nn.Embedding(keys.NUM_QUERIES, width)
+        self.layers = nn.ModuleList(DecoderLayer(keys) for _ in range(keys.DECODER_LAYERS))
+        self.norm = nn.LayerNorm(width)
+        self.classifier = nn.Linear(width, num_classes + 1)
+        self.to_embedding = MLP(width, width)
+        # Up to 16 turns per image, far finer than DETR's, to tell neighbouring instances apart.
+        self.register_buffer("frequencies", torch.logspace(-2, 4, width // 4, 2), persistent=False)
+
+    def forward(
+        self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
+    ) -> tuple[list[Queries], Tensor, Tensor]:
+        """Each image's queries, the batch's features, and its dense logits at stride 4."""
+        levels = self._top_down(maps)
+        if memory is not None:
+            levels = [level + memory(level) for level in levels]
+        grids = [Grid(level, sizes, stride) for level, stride in zip(levels, STRIDES, strict=True)]
+        positions = [grid.positions(self.frequencies, levels[0].dtype) for grid in grids]
+        mask_features = self.to_mask_features(levels[0])
+        mask_features = mask_features + positions[0].transpose(1, 2).view_as(mask_features)
+        dense_logits = self.dense_classifier(levels[0])
+
+        state = self.queries.weight.expand(len(sizes), -1, -1)
+        states, place = [self.norm(state)], self.query_positions.weight
+        embeddings = [self.to_embedding(states[0])]
+        for number, layer in enumerate(self.layers):
+            assert isinstance(layer, DecoderLayer)
+            level = 3 - number % 3  # strides 32, 16, 8, and again
+            allowed = grids[level].inside()
+            if self.masked:
+                allowed = _own_mask(embeddings[-1], mask_features, 2**level, allowed)
+            state = layer.attend_image(
+                state, place, tokens(levels[level]), positions[level], allowed
+            )
+            state = layer.feed_forward(layer.attend_self(state, place))
+            states.append(self.norm(state))
+            embeddings.append(self.to_embedding(states[-1]))
+
+        class_logits = self.classifier(torch.stack(states, 1)).float()
+        per_image = zip(
+            sizes,
+            class_logits,
+            dense_logits,
+            torch.stack(embeddings, 1).float(),
+            mask_features,
+            strict=True,
+        )
+        features = maps[-1] if self.deep else levels[0]
+        return [EmbeddedQueries(*parts) for parts in per_image], features, dense_logits
+
+    def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
+        """Those alone, without a memory."""
+        return self.dense_classifier(self._top_down(maps)[0])
+
+    def _top_down(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        levels: list[Tensor] = []
+        for x, lateral, smooth in reversed(
+            list(zip(maps, self.laterals, self.smoothers, strict=True))
+        ):
+            x = lateral(x)
+            if levels:
+                x = x + F.interpolate(levels[0], scale_factor=2)
+            levels.insert(0, F.relu(smooth(x), inplace=True))
+        return levels
+
+
+@torch.no_grad()
+def _own_mask(embeddings: Tensor, mask_features: Tensor, shrink: int, inside: Tensor) -> Tensor:
+    """(B, Q, N) the cells in each query's mask; all of the image for a query without any."""
+    allowed = (embeddings @ F.avg_pool2d(mask_features, shrink).flatten(2) > 0) & inside
+    return allowed | (inside & ~allowed.any(2, keepdim=True))

@@ -1,0 +1,1 @@
+"""Wrappers that give other projects' models the `Network` interface."""

@@ -1,0 +1,228 @@
+"""The adapter. It alone knows PanopticFPN's numbers: things from 0, and stuff from 1 in a
+semantic head whose channel 0 stands for all things.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, get_cfg
+from detectron2.layers import paste_masks_in_image
+from detectron2.modeling import META_ARCH_REGISTRY, StandardROIHeads
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from ....continual.memory import Memory, Site
+from ....structures import UNKNOWN, Classes, NetworkOutput, PanopticLabel, Size, look_up
+from ....utils.errors import UserError, as_user_error
+from ...network import Network
+from ...semantic import channel_probabilities, most_likely, pixel_loss
+from .instances import Anchors, Features, Truth, detect, roi_losses
+
+_COCO_PIXELS = 640 * 480  # the size of picture that STUFF_AREA_LIMIT was chosen for
+
+
+def with_class_counts(cfg: CfgNode, classes: Classes) -> CfgNode:
+    """A copy of `cfg` whose `NUM_CLASSES` keys, if they were left alone, are the data's."""
+    cfg, things, usual = cfg.clone(), sum(classes.isthing), get_cfg().MODEL
+    if not things:
+        raise UserError("PanopticFPN needs a thing class, and DATASETS.TRAIN has only stuff")
+    cfg.defrost()
+    counts = {"ROI_HEADS": things, "SEM_SEG_HEAD": len(classes.isthing) - things + 1}
+    for head, count in counts.items():
+        if (given := cfg.MODEL[head].NUM_CLASSES) not in (count, usual[head].NUM_CLASSES):
+            raise UserError(
+                f"MODEL.{head}.NUM_CLASSES is {given}, but the data needs {count}; leave it out"
+            )
+        cfg.MODEL[head].NUM_CLASSES = count
+    return cfg
+
+
+class PanopticFPNNetwork(Network):
+    """It holds the stock model's parts under their own names, so the two have the same weights."""
+
+    backbone: Any
+    thing_numbers: Tensor  # (C,) each class's number in the ROI heads; -1 for stuff
+    channels: Tensor  # (C,) each class's channel in the semantic head
+    class_layers = (
+        "roi_heads.box_predictor",
+        "roi_heads.mask_head.predictor",
+        "sem_seg_head.predictor",
+    )
+
+    def __init__(self, cfg: CfgNode, classes: Classes, model: Any = None) -> None:
+        """Around `model`, or else a new one."""
+        super().__init__()
+        self.classes, self.keys = classes, cfg.MODEL.PANOPTIC_FPN.COMBINE
+        self.read_input_keys(cfg)
+        if model is None:
+            with as_user_error("cannot build PanopticFPN", AssertionError, KeyError):
+                kind = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)
+                model = kind(with_class_counts(cfg, classes))
+            model.to(memory_format=torch.channels_last)
+        self.backbone, self.proposal_generator = model.backbone, model.proposal_generator
+        self.roi_heads, self.sem_seg_head = model.roi_heads, model.sem_seg_head
+        if not (
+            isinstance(self.roi_heads, StandardROIHeads)
+            and hasattr(getattr(self.roi_heads, "mask_head", None), "layers")
+            and hasattr(self.proposal_generator, "rpn_head")
+            and hasattr(self.sem_seg_head, "predictor")
+        ):
+            raise UserError(
+                "PanopticFPN is adapted with Detectron2's RPN, standard or cascade ROI heads with "
+                "MODEL.MASK_ON, and its mask and semantic heads"
+            )
+        isthing = torch.tensor(classes.isthing)
+        self.register_buffer("thing_numbers", isthing.cumsum(0) * isthing - 1, persistent=False)
+        self.register_buffer("channels", (~isthing).cumsum(0) * ~isthing, persistent=False)
+        self.dense_widths = [self.sem_seg_head.predictor.out_channels]
+        counts = self.roi_heads.num_classes, self.dense_widths[0] - 1
+        if counts != (int(isthing.sum()), int((~isthing).sum())):
+            raise UserError(
+                f"the model has {counts[0]} thing and {counts[1]} stuff classes, "
+                f"but DATASETS.TRAIN has {int(isthing.sum())} and {int((~isthing).sum())}"
+            )
+        self.finest = self.sem_seg_head.in_features[0]
+        self.feature_width = self.backbone.output_shape()[self.finest].channels
+        self.memory_sites = [Site(self.feature_width, self.feature_width)]
+
+    def dense_channels(self) -> Tensor:
+        return self.channels
+
+    def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "FPNOutput":
+        batch, sizes = self.batch(images, self.backbone.size_divisibility or 1)
+        with self.autocast():
+            levels = plain = self.backbone(batch)
+            if memory is not None:
+                levels = {name: level + memory(level) for name, level in plain.items()}
+        return FPNOutput(self, sizes, levels, plain)
+
+
+@dataclass
+class FPNOutput(NetworkOutput):
+    """Each head runs when its result is first needed."""
+
+    network: PanopticFPNNetwork
+    sizes: list[Size]
+    levels: Features
+    levels_without_memory: Features
+
+    def __post_init__(self) -> None:
+        self.dense_stride = self.network.sem_seg_head.common_stride
+
+    def __getitem__(self, images: slice) -> "FPNOutput":
+        both = self.levels, self.levels_without_memory
+        levels = ({name: x[images] for name, x in maps.items()} for maps in both)
+        return FPNOutput(self.network, self.sizes[images], *levels)
+
+    def _semantic(self, levels: Features) -> Tensor:
+        with self.network.autocast():
+            return self.network.sem_seg_head.layers(levels).float()
+
+    @cached_property
+    def semantic(self) -> Tensor:
+        return self._semantic(self.levels)
+
+    def _for_pooling(self) -> Features:
+        """ROIAlign takes float32 planes, and would convert each level anew for each head."""
+        return {
+            name: self.levels[name].to(torch.float32, memory_format=torch.contiguous_format)
+            for name in self.network.roi_heads.box_in_features
+        }
+
+    def losses(self, labels: Sequence[PanopticLabel]) -> dict[str, Tensor]:
+        network = self.network
+        labels = [label.to(network.device) for label in labels]
+        truths = [Truth(label, network.thing_numbers) for label in labels]
+        with network.autocast():
+            anchors = Anchors(network.proposal_generator, self.levels)
+        losses, proposals = anchors.losses(truths), anchors.proposals(self.sizes)
+        with network.autocast():
+            losses |= roi_losses(network.roi_heads, self._for_pooling(), proposals, truths)
+        # The stock losses take no weight per object, so the batch's objects share their mean.
+        weights = torch.cat([truth.weights for truth in truths])
+        losses = {k: v.float() * (weights.mean() if len(weights) else 1) for k, v in losses.items()}
+        semantic = pixel_loss(self.pixel_logits()[0], labels, network.channels)
+        return losses | {"loss_sem_seg": network.sem_seg_head.loss_weight * semantic}
+
+    def features(self) -> list[Tensor]:
+        stride = self.network.backbone.output_shape()[self.network.finest].stride
+        maps = zip(self.levels[self.network.finest], self.sizes, strict=True)
+        return [x[:, : math.ceil(h / stride), : math.ceil(w / stride)] for x, (h, w) in maps]
+
+    def dense_logits(self, with_memory: bool = True) -> list[Tensor]:
+        return [self.semantic if with_memory else self._semantic(self.levels_without_memory)]
+
+    @torch.no_grad()
+    def predict(
+        self, sizes: Sequence[Size] | None = None, threshold: float | None = None
+    ) -> list[PanopticLabel]:
+        network = self.network
+        lowest = network.keys.INSTANCES_CONFIDENCE_THRESH if threshold is None else threshold
+        with network.autocast():
+            anchors = Anchors(network.proposal_generator, self.levels)
+        with _not_training(network.proposal_generator):
+            proposals = anchors.proposals(self.sizes)
+        with _not_training(network.roi_heads), network.autocast():
+            found = detect(network.roi_heads, self._for_pooling(), proposals, lowest)
+        return [
+            self._combine(things, logits, size, threshold or 0)
+            for things, logits, size in zip(found, self.semantic, sizes or self.sizes, strict=True)
+        ]
+
+    def _combine(
+        self, found: Instances, logits: Tensor, size: Size, threshold: float
+    ) -> PanopticLabel:
+        """The stock rule, one mask at a time: things from the best down, then stuff in the rest."""
+        network, own = self.network, found.image_size
+        enlarge = partial(self.enlarge, image_size=own, size=size)
+        channels, confidence = most_likely(logits, enlarge, size)
+        ids = torch.zeros_like(channels)
+        boxes = found.pred_boxes.clone()
+        boxes.scale(size[1] / own[1], size[0] / own[0])
+        for row in boxes.nonempty().nonzero()[:, 0].tolist():
+            box = boxes.tensor[row]
+            left, top, right, bottom = (
+                max(0, int(v)) for v in box + box.new_tensor([-1, -1, 2, 2])
+            )
+            window = ids[top:bottom, left:right]
+            moved = box[None] - box.new_tensor([left, top, left, top])
+            mask = paste_masks_in_image(found.pred_masks[row].float(), moved, window.shape)[
+                0
+            ].bool()
+            free = mask & (window == UNKNOWN)
+            if free.sum() >= (1 - network.keys.OVERLAP_THRESH) * mask.sum():
+                window[free] = row + 1
+                confidence[top:bottom, left:right][free] = found.scores[row]
+
+        things, stuff = ((network.channels == 0).nonzero()[:, 0], network.channels.nonzero()[:, 0])
+        stuff_ids = torch.arange(len(logits), device=ids.device)
+        stuff_ids[1:] += len(found)
+        rest = look_up(stuff_ids, channels) * (confidence > threshold)
+        rows, columns = (math.ceil(n / self.dense_stride) for n in own)
+        probs = logits.new_zeros(len(found) + len(stuff), len(network.channels))
+        probs[: len(found), things] = found.probs
+        probs[len(found) :, stuff] = channel_probabilities(logits[:, :rows, :columns], channels)[
+            1:, 1:
+        ]
+        classes = torch.cat([things[found.pred_classes], stuff])
+        label = PanopticLabel.of(torch.where(ids > 0, ids, rest), classes, probs=probs)
+        limit = network.keys.STUFF_AREA_LIMIT * min(1, ids.numel() / _COCO_PIXELS)
+        least = torch.where(network.channels[classes] == 0, 1, max(limit, 1))
+        return replace(label, confidence=confidence).select(label.areas() >= least)
+
+
+@contextmanager
+def _not_training(part: nn.Module) -> Iterator[None]:
+    """Unlike Detectron2's `inference_context`, it gives each submodule its own mode back."""
+    training = [module for module in part.modules() if module.training]
+    part.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,1 +1,0 @@
-"""From files, folders and video to the files that `unida-d2 predict` writes."""

@@ -1,0 +1,1 @@
+"""Errors, files and other helpers that import nothing else of this package."""
