@@ -16,7 +16,7 @@ from tests.helpers import (
     write_pictures,
 )
 from unida_d2.data.builtin.classes import CITYSCAPES
-from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
+from unida_d2.data.catalog import dataset_classes, dataset_path, labelled_records, picture_files
 from unida_d2.data.check.verify import verify_datasets
 from unida_d2.data.formats.coco.panoptic import read_label, writing
 from unida_d2.data.source import source_classes
@@ -105,3 +105,16 @@ def test_three_hundred_segments_are_written_and_read_back(tmp_path):
     write_pictures(tmp_path / "images", 1)
     assert torch.equal(read_label(labelled_records(str(tmp_path))[0]).ids, label.ids)
     assert np.asarray(Image.open(tmp_path / "panoptic/a/x.png"))[0, 300].tolist() == [44, 1, 0]
+
+
+def test_a_path_has_one_absolute_form(tmp_path, monkeypatch):
+    folder = write_dataset(tmp_path / "root/day", [street()])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("DETECTRON2_DATASETS", "root")
+    labelled_records("root/day")
+    spellings = ["root/day", "./root/day/", "~/root/day", "day", "root/../root/day", folder]
+    assert {dataset_path(name) for name in spellings} == {folder}
+    assert dataset_path("day@val") == f"{folder}@val"
+    (tmp_path / "uda_synthia").mkdir()
+    assert [dataset_path(name) for name in ("uda_synthia", "nowhere")] == ["uda_synthia", "nowhere"]

@@ -13,7 +13,7 @@ from tests.helpers import CLASSES, edit_json, street, write_dataset
 from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
 from unida_d2.data.check import verify
 from unida_d2.data.io.id_maps import colour_ids
-from unida_d2.data.loading.samples import read_pair
+from unida_d2.data.pairs import read_pair
 from unida_d2.utils.errors import UserError
 
 NAMES = ["Straße é 1", "街/x.y"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from ..data.builtin import register as builtin  # noqa: F401  (fills the catalogs)
+from ..data import register_builtin  # noqa: F401  (fills the catalogs)
 from ..data.check.survey import Survey, contact_sheet, datasets_named, survey
 from ..utils.errors import UserError, handle_errors
 from ..utils.files import atomic_write, digest

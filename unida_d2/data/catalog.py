@@ -12,7 +12,7 @@ from ..utils.errors import UserError, as_user_error
 from .formats.base import CocoSet, Dataset
 from .formats.coco.annotations import Record, without_collector
 from .formats.coco.layout import Layout
-from .locate import dataset_at, pictures_at
+from .locate import absolute_name, dataset_at, pictures_at
 
 BUILT_IN: dict[str, Dataset] = {}
 _PATHS: set[str] = set()  # the catalog's names that `register_dataset` entered
@@ -30,6 +30,11 @@ def _load_built_in(name: str) -> list[Record]:
     records, metadata = BUILT_IN[name].load()
     vars(MetadataCatalog.get(name)).update(metadata)
     return records
+
+
+def dataset_path(name: str) -> str:
+    """Return a dataset's path in absolute form. A name in the catalog is returned unchanged."""
+    return name if name in DatasetCatalog and name not in _PATHS else absolute_name(name)
 
 
 def register_dataset(name: str) -> None:

@@ -1,5 +1,6 @@
 """Decides what kind of dataset a path is."""
 
+import os
 from pathlib import Path
 
 from ..utils.errors import UserError
@@ -12,6 +13,15 @@ from .io.folders import datasets_root, entries
 def _existing(name: str) -> Path | None:
     paths = (Path(name).expanduser(), datasets_root() / name)
     return next((path for path in paths if name and path.exists()), None)
+
+
+def absolute_name(name: str) -> str:
+    """Return a path or FOLDER@SPLIT in absolute form, or unchanged if it does not exist."""
+    folder, at, split = (name, "", "") if _existing(name) else name.rpartition("@")
+    if (path := _existing(folder)) is None:
+        return name
+    # Links are kept, unless ".." follows one: dropping both would name another folder.
+    return str(path.resolve() if os.pardir in path.parts else path.absolute()) + at + split
 
 
 def datasets_at(name: str) -> dict[str, Dataset]:

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from ...structures import Classes, PanopticLabel, Size
 from ...utils.errors import UserError, handle_errors
+from ...utils.sequences import spread
 from ..catalog import BUILT_IN, catalog_records, separated_set
 from ..formats.base import Dataset, PictureFolder
 from ..formats.coco.annotations import Record
@@ -16,9 +17,8 @@ from ..formats.coco.layout import Layout
 from ..io.images import read_picture
 from ..io.overlay import overlay
 from ..io.parallel import in_parallel
-from ..loading.samples import read_pair
-from ..loading.sampling import spread
 from ..locate import parts_of
+from ..pairs import read_pair
 
 _COLUMNS, _ROWS, _CELL, _LINE = 3, 4, (512, 288), 16  # of the contact sheet
 

@@ -13,7 +13,7 @@ from ..catalog import labelled_records, picture_files
 from ..formats.coco.annotations import Record
 from ..io.images import read_picture
 from ..io.parallel import in_parallel
-from ..loading.samples import read_pair
+from ..pairs import read_pair
 
 
 def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
