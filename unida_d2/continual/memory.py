@@ -6,7 +6,7 @@ ETM is Kim, Yoo, Park and Kim, "Continual Unsupervised Domain Adaptation for Sem
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -111,6 +111,13 @@ class Memory(nn.Module):
         """This target's version of each shared weight that it changes."""
         named = ((key.replace("/", "."), adapter) for key, adapter in self.adapters.items())
         return {name: adapter(shared[name]) for name, adapter in named}
+
+
+def adapted_names(state: Iterable[str], prefix: str = "") -> set[str]:
+    """Return the weights that have an adapter, from a memory's state dict keys under `prefix`."""
+    prefix += "adapters."
+    adapters = (key.removeprefix(prefix) for key in state if key.startswith(prefix))
+    return {key.partition(".")[0].replace("/", ".") for key in adapters}
 
 
 def sgd_factor(memory: Memory | None) -> float:

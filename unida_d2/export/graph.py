@@ -14,6 +14,7 @@ from ..continual.memory import Memory
 from ..modeling import DeepLabV2, UniDAformer
 from ..modeling.unidaformer.points import MASK_STRIDE
 from ..modeling.unidaformer.voting import is_candidate, vote
+from ..structures import from_rgb
 
 INPUT = "picture"
 OUTPUTS = ("segments", "category_ids", "scores", "logits")
@@ -73,8 +74,9 @@ class Graph(nn.Module):
         network, size = self.network, torch._shape_as_tensor(picture)[:2]
         seen = self._test_size(size)
         shape = torch.cat([torch.tensor([1, 3]), seen])
-        image = network.swap_channels(
-            _ShrinkAsPillow.apply(picture.permute(2, 0, 1)[None], shape).float()
+        image = from_rgb(
+            _ShrinkAsPillow.apply(picture.permute(2, 0, 1)[None], shape).float(),
+            network.input_spec.backbone_format,
         )
         image = (image - network.pixel_mean) / network.pixel_std
         if isinstance(network, DeepLabV2):

@@ -1,9 +1,21 @@
 """Networks. Importing this package registers them with Detectron2."""
 
 from .backbones.pyramid import TimmBackbone
-from .build import build_network
+from .build import as_network, build_network
 from .deeplab import DeepLabV2
 from .network import Network
 from .unidaformer.network import UniDAformer
+from .wrappers.base import WRAPPER_REGISTRY, Wrapper
+from .wrappers.panoptic_fpn import PanopticFPNNetwork
 
-__all__ = ["DeepLabV2", "Network", "TimmBackbone", "UniDAformer", "build_network"]
+__all__ = [
+    "WRAPPER_REGISTRY",
+    "DeepLabV2",
+    "Network",
+    "PanopticFPNNetwork",
+    "TimmBackbone",
+    "UniDAformer",
+    "Wrapper",
+    "as_network",
+    "build_network",
+]

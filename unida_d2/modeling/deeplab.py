@@ -15,8 +15,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
 
 from ..continual.memory import Memory, Site
-from ..data.source import source_classes
-from ..structures import Classes, NetworkOutput, PanopticLabel, Size
+from ..structures import NetworkOutput, PanopticLabel, Size
 from ..utils.errors import UserError
 from .backbones.folding import fold_norms
 from .backbones.timm_models import create_timm_model
@@ -43,13 +42,11 @@ class AtrousHead(nn.Module):
 class DeepLabV2(Network):
     class_layers = ("heads",)
 
-    def __init__(self, cfg: CfgNode, classes: Classes | None = None) -> None:
-        super().__init__()
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
         self.keys = keys = cfg.MODEL.DEEPLABV2
         if keys.OUTPUT_STRIDE not in (8, 16):
             raise UserError("MODEL.DEEPLABV2.OUTPUT_STRIDE must be 8 or 16")
-        self.classes = classes or source_classes(cfg)
-        self.read_input_keys(cfg)
         backbone = create_timm_model(
             "UDA.TIMM.NAME",
             cfg.UDA.TIMM.NAME,

@@ -1,78 +1,107 @@
-"""What trainer, methods and predictor require of a network."""
+"""The base class of all networks: what the trainer, the methods and the predictor call."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from ..continual.domains import Domains
 from ..continual.memory import Memory, MemorySpec, Site
-from ..structures import Classes, NetworkOutput, PanopticLabel, Size
-from ..utils.errors import check_choice
+from ..data.source import model_classes
+from ..structures import Classes, NetworkOutput, PanopticLabel, Size, from_rgb, to_rgb
+from ..utils.errors import UserError
+from .inputs import InputSpec
+from .overrides import Overrides
 from .postprocess import OUTPUTS, detectron2_outputs
+from .precision import autocast
 
 
-class Network(nn.Module, ABC):
-    classes: Classes
+class _RecordsFrozenWeights(ABCMeta):
+    """Notes which weights a constructor froze, before a training stage freezes others."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        network = super().__call__(*args, **kwargs)
+        weights = network.named_parameters()
+        network._frozen_by_config = {name for name, weight in weights if not weight.requires_grad}
+        return network
+
+
+class Network(nn.Module, metaclass=_RecordsFrozenWeights):
+    """A meta-architecture that can be adapted. Register subclasses in `META_ARCH_REGISTRY`.
+
+    A subclass implements `run`, and sets the attributes below that apply to it.
+    """
+
     backbone: nn.Module
-    feature_width: int  # D of `NetworkOutput.features`
+    feature_width: int  # the channels of `NetworkOutput.features`
     dense_widths: Sequence[int] = ()  # the channels of each of `NetworkOutput.dense_logits`
-    memory_sites: Sequence[Site] = ()
-    class_layers: tuple[str, ...] = ()  # the modules that depend on the classes
-    bgr = False  # whether `INPUT.FORMAT` is
+    memory_sites: Sequence[Site] = ()  # where `run` adds a memory's output
+    class_layers: tuple[str, ...] = ()  # the modules whose shape depends on the classes
+    default_optimizer = "adamw"  # what `UDA.SOLVER.OPTIMIZER auto` means for this network
+    default_backbone_lr_factor = 0.1
+    stock_keys: tuple[str, ...] = ()  # the keys of `INPUT` and `TEST` that only this network reads
+
     pixel_mean: Tensor
     pixel_std: Tensor
+    _frozen_by_config: set[str]
 
-    def __init__(self) -> None:
+    @configurable
+    def __init__(
+        self, *, classes: Classes, input_spec: InputSpec | None = None, precision: str = "auto"
+    ) -> None:
+        """`precision` is a value of `UDA.PRECISION`."""
         super().__init__()
+        self.classes, self.precision = classes, precision
+        self.input_spec = spec = input_spec or InputSpec()
+        self.image_format = spec.image_format
+        for name, values in (("pixel_mean", spec.mean), ("pixel_std", spec.std)):
+            per_channel = torch.tensor(values).float().expand(spec.channels).clone()
+            self.register_buffer(name, per_channel.view(-1, 1, 1), persistent=False)
         self.domains = Domains()
+        self.overrides = Overrides()
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        return {
+            "classes": model_classes(cfg),
+            "input_spec": InputSpec.from_config(cfg),
+            "precision": cfg.UDA.PRECISION,
+        }
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.pixel_mean.device
 
     @property
-    def trunk(self) -> str:
-        """The name of the part that is pretrained: the backbone, without an FPN on top of it."""
-        return "backbone.bottom_up" if hasattr(self.backbone, "bottom_up") else "backbone"
-
-    def dense_channels(self) -> Tensor:
-        """(C,) each class's channel in the dense logits."""
-        return torch.arange(len(self.classes.isthing))
-
-    def set_progress(self, share: float) -> None:
-        """Before each step: how much of the source stage is done, for what anneals over it."""
+    def num_classes(self) -> int:
+        """The number of classes that the network learns, including a hidden background class."""
+        return len(self.classes.isthing)
 
     @abstractmethod
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> NetworkOutput:
-        """One pass over (3, H, W) RGB images with values in 0..255, of any sizes."""
-
-    @torch.no_grad()
-    def predict(self, image: Tensor, size: Size, domain: str | None = None) -> PanopticLabel:
-        """What the user gets for one image: a label of `size` in the dataset's classes."""
-        with self.use_domain(domain or self.domain_of(image)) as memory:
-            return self.drop_background(self.run([image], memory).predict([size])[0])
-
-    def drop_background(self, label: PanopticLabel) -> PanopticLabel:
-        """Without the hidden background class."""
-        return label.select(label.classes < len(self.classes))
+        """Run one pass over (3, H, W) RGB images of any sizes, with values from 0 to 255."""
 
     def forward(
         self, batched_inputs: Sequence[dict[str, Any]], outputs: Sequence[str] = OUTPUTS
     ) -> dict[str, Tensor] | list[dict[str, Any]]:
-        """Detectron2's interface. Each input has an "image" in `INPUT.FORMAT`.
+        """Detectron2's model interface. Each input has an "image" in `INPUT.FORMAT`.
 
-        In training it also has a "label" (a `PanopticLabel`), and the result is the losses.
-        Otherwise the result has `outputs` per image, at its "height" and "width" if given.
-        Images are then run one by one, so that none's result depends on the others.
+        In training, each input also has a "label" (a `PanopticLabel`), and the result is the
+        losses. In eval mode the result has `outputs` for each image, at the input's "height" and
+        "width" if it has them. Images are then run one by one, so that padding changes no result.
         """
-        images = [self.swap_channels(x["image"]) for x in batched_inputs]
+        images = [to_rgb(x["image"], self.image_format) for x in batched_inputs]
         if self.training:
+            if any("label" not in x for x in batched_inputs):
+                raise UserError(
+                    f'{type(self).__name__} trains on inputs with a "label": '
+                    "build the loader with mapper=unida_d2.PanopticMapper(cfg)"
+                )
             return self.run(images).losses([x["label"] for x in batched_inputs])
         results = []
         for x, image in zip(batched_inputs, images, strict=True):
@@ -80,89 +109,108 @@ class Network(nn.Module, ABC):
             results.append(detectron2_outputs(self.predict(image, size), self.classes, outputs))
         return results
 
-    def read_input_keys(self, cfg: CfgNode) -> None:
-        """For a constructor: what `batch` and `autocast` need."""
-        check_choice("INPUT.FORMAT", cfg.INPUT.FORMAT, ("RGB", "BGR"))
-        self.bgr, self.precision = cfg.INPUT.FORMAT == "BGR", cfg.UDA.PRECISION
-        for name in ("pixel_mean", "pixel_std"):
-            values = torch.tensor(cfg.MODEL[name.upper()]).float().view(3, 1, 1)
-            self.register_buffer(name, values, persistent=False)
+    @torch.no_grad()
+    def predict(self, image: Tensor, size: Size, domain: str | None = None) -> PanopticLabel:
+        """Predict one RGB image's label at `size`. By default, `domain` is chosen by the image."""
+        with self.use_domain(domain or self.domain_of(image)) as memory:
+            return self.drop_background(self.run([image], memory).predict([size])[0])
+
+    def drop_background(self, label: PanopticLabel) -> PanopticLabel:
+        """Remove the segments of the hidden background class."""
+        return label.select(label.classes < len(self.classes))
 
     def batch(self, images: Sequence[Tensor], divisor: int = 1) -> tuple[Tensor, list[Size]]:
-        """The images normalised, padded and channels-last; and their sizes."""
+        """Return RGB `images` as one normalised, channels-last batch, and their sizes.
+
+        The batch is padded at the right and the bottom to a multiple of `divisor`.
+        """
         sizes = [(image.shape[1], image.shape[2]) for image in images]
         height, width = (math.ceil(max(n) / divisor) * divisor for n in zip(*sizes, strict=True))
-        batch = self.pixel_mean.new_zeros(len(images), height, width, 3)
-        # Along whole rows of pixels, which is several times faster than three values at a time.
+        channels, image_format = self.input_spec.channels, self.input_spec.backbone_format
+        batch = self.pixel_mean.new_zeros(len(images), height, width, channels)
+        # Normalising whole rows is several times faster than broadcasting over three channels.
         mean, std = (x.flatten().repeat(width) for x in (self.pixel_mean, self.pixel_std))
         for slot, image, (rows, columns) in zip(batch, images, sizes, strict=True):
-            slot[:rows, :columns] = self.swap_channels(image.to(self.device)).permute(1, 2, 0)
-            slot.flatten(1)[:rows, : 3 * columns].sub_(mean[: 3 * columns]).div_(std[: 3 * columns])
+            slot[:rows, :columns] = from_rgb(image.to(self.device), image_format).permute(1, 2, 0)
+            length = channels * columns
+            slot.flatten(1)[:rows, :length].sub_(mean[:length]).div_(std[:length])
         return batch.permute(0, 3, 1, 2), sizes
 
-    def autocast(self) -> Any:
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Return the context in which the network's layers should run."""
         return autocast(self.device, self.precision)
 
-    def swap_channels(self, image: Tensor) -> Tensor:
-        """Between RGB and `INPUT.FORMAT`, either way."""
-        return image.flip(-3) if self.bgr else image
+    def dense_channels(self) -> Tensor:
+        """Return each class's channel in the dense logits, as a (C,) tensor."""
+        return torch.arange(self.num_classes)
+
+    def set_progress(self, fraction: float) -> None:
+        """Receive the fraction of the source stage that is done. It is called before each step."""
+
+    @property
+    def trunk(self) -> str:
+        """The name of the pretrained module: the backbone, without an FPN on top of it."""
+        return "backbone.bottom_up" if hasattr(self.backbone, "bottom_up") else "backbone"
+
+    def in_backbone(self, name: str) -> bool:
+        """Return whether the parameter `name` trains at the backbone's learning rate."""
+        return name.startswith("backbone.")
+
+    def own_lr_factor(self, name: str) -> float | None:
+        """Return the parameter's own factor of `SOLVER.BASE_LR`, or None if it has none.
+
+        A backbone gives such factors by defining `lr_factor(name)`, as for layer-wise decay.
+        """
+        if name.startswith("backbone.") and (factor := getattr(self.backbone, "lr_factor", None)):
+            return factor(name.removeprefix("backbone."))
+        return None
 
     def shared_weights(self) -> dict[str, nn.Parameter]:
-        return {n: p for n, p in self.named_parameters() if not n.startswith("domains.")}
+        """Return the parameters that all domains share, which are all outside the memories."""
+        weights = self.overrides.original_parameters(self)
+        return {name: weight for name, weight in weights.items() if not name.startswith("domains.")}
+
+    def adaptable_weights(self) -> dict[str, nn.Parameter]:
+        """Return the shared weights that the config did not freeze, whatever is frozen now."""
+        weights = self.shared_weights()
+        return {name: weights[name] for name in weights if name not in self._frozen_by_config}
 
     def new_memory(self, spec: MemorySpec) -> Memory:
-        return Memory(spec, self.memory_sites, self.shared_weights())
+        return Memory(spec, self.memory_sites, self.adaptable_weights()).to(self.device)
 
     def domain_of(self, image: Tensor) -> str | None:
-        """The domain whose memory suits `image`. None if there is no memory to choose."""
+        """Return the domain that `image` most resembles, or None if there is no memory."""
         return self.domains.choose(image) if self.domains.memories else None
 
     def adapted_weights(self, domain: str | None) -> dict[str, Tensor]:
+        """Return `domain`'s version of each shared weight that its memory changes."""
         memory = self.domains.memory(domain)
-        return memory.adapt(self.shared_weights()) if memory else {}
+        return memory.adapt(self.shared_weights()) if memory and memory.adapters else {}
 
     @contextmanager
     def use_domain(
         self, domain: str | None, weights: Mapping[str, Tensor] | None = None
     ) -> Iterator[Memory | None]:
-        """In this block the network has `domain`'s weights. It gives the memory to pass to `run`.
+        """Give the network `domain`'s weights in this block, and yield the memory for `run`.
 
-        `weights` saves the work of `adapted_weights`, for a caller that has kept its result.
+        A caller that has kept the result of `adapted_weights` can pass it as `weights`. If any
+        memory has adapters, only one thread at a time is in such a block.
         """
-        places: list[tuple[dict[str, Any], str, Tensor | None]] = []
-        try:
-            for name, weight in (weights or self.adapted_weights(domain)).items():
-                owner, _, key = name.rpartition(".")
-                # As torch.func.functional_call does, which can span only a single call.
-                table: dict[str, Any] = self.get_submodule(owner)._parameters
-                places.append((table, key, table[key]))
-                table[key] = weight
+        if weights or self.domains.has_adapters:
+            with self.overrides.weights(self, weights or self.adapted_weights(domain)):
+                yield self.domains.memory(domain)
+        else:
             yield self.domains.memory(domain)
-        finally:
-            for table, key, shared in places:
-                table[key] = shared
 
     def copy_from(self, other: "Network") -> None:
+        """Copy the weights, memories and domain names of `other`."""
         self.load_state_dict(other.state_dict())
         self.domains.names = list(other.domains.names)
 
     def resize_domains(self, state: Mapping[str, Tensor], prefix: str = "") -> None:
-        """Grow or drop memories until they are those in `state`."""
-        self.domains.take_shape(state.get(f"{prefix}domains.contents"), self.new_memory)
-        self.domains.to(self.device)
+        """Add or remove memories and adapters, so that `state` can be loaded."""
+        self.domains.resize(state, f"{prefix}domains.", self.memory_sites, self.shared_weights)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
         self.resize_domains(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **more)
-
-
-def autocast(device: torch.device, precision: str) -> Any:
-    """A context for `UDA.PRECISION`. Emulated bfloat16 is slower than float32, hence "auto"."""
-    enabled = precision == "bfloat16" or (precision == "auto" and _native_bfloat16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
-
-
-def _native_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

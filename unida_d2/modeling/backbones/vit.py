@@ -83,6 +83,8 @@ class VitBackbone(Backbone):
         below_top = self.depth - 1 - self._place(name.removeprefix("vit."))
         return float(self.keys.LR_FACTOR * self.keys.LAYER_DECAY**below_top)
 
+    lr_factor = rate_factor
+
     def embed(self, images: Tensor) -> tuple[Tensor, Sequence[int]]:
         """(B, P + h w, D) tokens, and h and w. Unlike timm's, it traces to ONNX for any size."""
         vit = self.vit

@@ -10,8 +10,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone,
 from torch import Tensor
 
 from ...continual.memory import Memory, Site
-from ...data.source import source_classes
-from ...structures import Classes, NetworkOutput, PanopticLabel, Size
+from ...structures import NetworkOutput, PanopticLabel, Size
 from ...utils.errors import UserError, check_choice
 from ..backbones.folding import fold_norms
 from ..backbones.pyramid import STRIDES, pyramid, pyramid_names
@@ -33,16 +32,13 @@ class UniDAformer(Network):
     isthing: Tensor
     class_layers = ("head.classifier", "head.dense_classifier")
 
-    def __init__(self, cfg: CfgNode, classes: Classes | None = None) -> None:
-        """`classes` default to those of `DATASETS.TRAIN`."""
-        super().__init__()
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
         self.keys = keys = cfg.MODEL.UNIDAFORMER
         check_choice("MODEL.UNIDAFORMER.HEAD", keys.HEAD, HEADS)
         check_choice("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, dict(iter(BACKBONE_REGISTRY)))
         if keys.WIDTH % math.lcm(4, keys.NUM_HEADS):
             raise UserError("MODEL.UNIDAFORMER.WIDTH must be a multiple of 4 and of NUM_HEADS")
-        self.classes = classes or source_classes(cfg)
-        self.read_input_keys(cfg)
 
         self.backbone = build_backbone(cfg)
         shapes, count = self.backbone.output_shape(), len(self.classes.isthing)

@@ -3,24 +3,24 @@ semantic head whose channel 0 stands for all things.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode, configurable, get_cfg
 from detectron2.layers import paste_masks_in_image
-from detectron2.modeling import META_ARCH_REGISTRY, StandardROIHeads
+from detectron2.modeling import StandardROIHeads
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ....continual.memory import Memory, Site
+from ....data.source import model_classes
 from ....structures import UNKNOWN, Classes, NetworkOutput, PanopticLabel, Size, look_up
 from ....utils.errors import UserError, as_user_error
-from ...network import Network
 from ...semantic import channel_probabilities, most_likely, pixel_loss
+from ..base import WRAPPER_REGISTRY, Wrapper
 from .instances import Anchors, Features, Truth, detect, roi_losses
 
 _COCO_PIXELS = 640 * 480  # the size of picture that STUFF_AREA_LIMIT was chosen for
@@ -42,8 +42,9 @@ def with_class_counts(cfg: CfgNode, classes: Classes) -> CfgNode:
     return cfg
 
 
-class PanopticFPNNetwork(Network):
-    """It holds the stock model's parts under their own names, so the two have the same weights."""
+@WRAPPER_REGISTRY.register(name="PanopticFPN")
+class PanopticFPNNetwork(Wrapper):
+    """Holds the stock model's modules under their own names, so both have the same state dict."""
 
     backbone: Any
     thing_numbers: Tensor  # (C,) each class's number in the ROI heads; -1 for stuff
@@ -54,16 +55,17 @@ class PanopticFPNNetwork(Network):
         "sem_seg_head.predictor",
     )
 
-    def __init__(self, cfg: CfgNode, classes: Classes, model: Any = None) -> None:
-        """Around `model`, or else a new one."""
-        super().__init__()
-        self.classes, self.keys = classes, cfg.MODEL.PANOPTIC_FPN.COMBINE
-        self.read_input_keys(cfg)
-        if model is None:
-            with as_user_error("cannot build PanopticFPN", AssertionError, KeyError):
-                kind = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)
-                model = kind(with_class_counts(cfg, classes))
-            model.to(memory_format=torch.channels_last)
+    default_optimizer = "sgd"  # the learning rates in stock configs assume it
+    default_backbone_lr_factor = 1.0
+    stock_keys = ("TEST.DETECTIONS_PER_IMAGE",)
+
+    @configurable
+    def __init__(self, *, model: Any, **kwargs: Any) -> None:
+        """`model` is a `PanopticFPN`. The other arguments are `Network`'s."""
+        super().__init__(**kwargs)
+        self.score_threshold = model.combine_instances_score_thresh
+        self.overlap_threshold = model.combine_overlap_thresh
+        self.min_stuff_area = model.combine_stuff_area_thresh
         self.backbone, self.proposal_generator = model.backbone, model.proposal_generator
         self.roi_heads, self.sem_seg_head = model.roi_heads, model.sem_seg_head
         if not (
@@ -76,7 +78,7 @@ class PanopticFPNNetwork(Network):
                 "PanopticFPN is adapted with Detectron2's RPN, standard or cascade ROI heads with "
                 "MODEL.MASK_ON, and its mask and semantic heads"
             )
-        isthing = torch.tensor(classes.isthing)
+        isthing = torch.tensor(self.classes.isthing)
         self.register_buffer("thing_numbers", isthing.cumsum(0) * isthing - 1, persistent=False)
         self.register_buffer("channels", (~isthing).cumsum(0) * ~isthing, persistent=False)
         self.dense_widths = [self.sem_seg_head.predictor.out_channels]
@@ -89,6 +91,23 @@ class PanopticFPNNetwork(Network):
         self.finest = self.sem_seg_head.in_features[0]
         self.feature_width = self.backbone.output_shape()[self.finest].channels
         self.memory_sites = [Site(self.feature_width, self.feature_width)]
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, classes: Classes | None = None, model: Any = None
+    ) -> dict[str, Any]:
+        given = {} if classes is None else {"classes": classes}
+        return super().from_config(cfg) | given | {"model": model}
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        with as_user_error("cannot build PanopticFPN", AssertionError, KeyError):
+            model: Any = super().build_model(with_class_counts(cfg, model_classes(cfg)))
+        return model.to(memory_format=torch.channels_last)
+
+    def in_backbone(self, name: str) -> bool:
+        """The FPN is not pretrained, so it trains at the heads' rate."""
+        return name.startswith(f"{self.trunk}.")
 
     def dense_channels(self) -> Tensor:
         return self.channels
@@ -162,12 +181,12 @@ class FPNOutput(NetworkOutput):
         self, sizes: Sequence[Size] | None = None, threshold: float | None = None
     ) -> list[PanopticLabel]:
         network = self.network
-        lowest = network.keys.INSTANCES_CONFIDENCE_THRESH if threshold is None else threshold
+        lowest = network.score_threshold if threshold is None else threshold
         with network.autocast():
             anchors = Anchors(network.proposal_generator, self.levels)
-        with _not_training(network.proposal_generator):
+        with network.overrides.eval_mode(network.proposal_generator):
             proposals = anchors.proposals(self.sizes)
-        with _not_training(network.roi_heads), network.autocast():
+        with network.overrides.eval_mode(network.roi_heads), network.autocast():
             found = detect(network.roi_heads, self._for_pooling(), proposals, lowest)
         return [
             self._combine(things, logits, size, threshold or 0)
@@ -195,7 +214,7 @@ class FPNOutput(NetworkOutput):
                 0
             ].bool()
             free = mask & (window == UNKNOWN)
-            if free.sum() >= (1 - network.keys.OVERLAP_THRESH) * mask.sum():
+            if free.sum() >= (1 - network.overlap_threshold) * mask.sum():
                 window[free] = row + 1
                 confidence[top:bottom, left:right][free] = found.scores[row]
 
@@ -211,18 +230,6 @@ class FPNOutput(NetworkOutput):
         ]
         classes = torch.cat([things[found.pred_classes], stuff])
         label = PanopticLabel.of(torch.where(ids > 0, ids, rest), classes, probs=probs)
-        limit = network.keys.STUFF_AREA_LIMIT * min(1, ids.numel() / _COCO_PIXELS)
+        limit = network.min_stuff_area * min(1, ids.numel() / _COCO_PIXELS)
         least = torch.where(network.channels[classes] == 0, 1, max(limit, 1))
         return replace(label, confidence=confidence).select(label.areas() >= least)
-
-
-@contextmanager
-def _not_training(part: nn.Module) -> Iterator[None]:
-    """Unlike Detectron2's `inference_context`, it gives each submodule its own mode back."""
-    training = [module for module in part.modules() if module.training]
-    part.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
