@@ -1,25 +1,30 @@
-"""Finds and reads pictures."""
+"""Lists the pictures in a folder, and reads a picture."""
 
+import logging
 import os
-import re
-import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from ...utils.errors import UserError, as_user_error, log_once
+from ...utils.errors import UserError, log_once
+from .decoding import DAMAGE, MAX_PIXELS, SUFFIXES, open_pages, open_picture
 from .folders import files_below
+from .label_files import Finding, find_labels
+from .output_files import find_outputs
 
-# Of all that Pillow opens, the formats that hold pictures and are decoded by Pillow itself.
-_FORMATS = "AVIF BMP DDS DIB GIF ICO JPEG JPEG2000 MPO PCX PNG PPM PSD QOI SGI SUN TGA TIFF WEBP"
-_KNOWN = {s: f for s, f in Image.registered_extensions().items() if f in _FORMATS.split()}
-_OPENERS = [name for name in Image.ID if name in _KNOWN.values()]
-# In a folder, an icon or an editor's file is a stray.
-SUFFIXES = {suffix for suffix, name in _KNOWN.items() if name not in ("DDS", "ICO", "PSD")}
-MAX_PIXELS = 120_000_000
-DAMAGE = (OSError, SyntaxError, ValueError, EOFError)  # how Pillow meets a broken file
-_ID_MAPS = re.compile(r"(.*/)?panoptic[^/]*(?=\.json$)", re.IGNORECASE)
+__all__ = [
+    "DAMAGE",
+    "MAX_PIXELS",
+    "SUFFIXES",
+    "is_picture",
+    "list_pictures",
+    "open_picture",
+    "pictures_below",
+    "read_picture",
+]
+
+logger = logging.getLogger(__name__)
+_folders_with_pages: set[str] = set()
 
 
 def is_picture(name: str) -> bool:
@@ -27,51 +32,61 @@ def is_picture(name: str) -> bool:
 
 
 def pictures_below(folder: Path) -> list[str]:
-    """Relative paths. The id maps of a COCO panoptic set are not pictures."""
-    files = files_below(folder)
-    labels = tuple(f"{match[0].lower()}/" for match in map(_ID_MAPS.match, files) if match)
-    pictures: list[str] = []
-    others: list[str] = []
-    for name in files:
-        (pictures if is_picture(name) and not name.lower().startswith(labels) else others).append(
-            name
-        )
-    if others:
-        log_once(f"{folder}: {len(others)} files are not pictures, such as {others[0]}")
-    return pictures
+    """The pictures in `folder` and below, as sorted relative paths.
+
+    Label images and this package's own outputs are left out, and the log says which. The name of
+    `folder` itself is not judged, so any folder can be used by naming it directly.
+    """
+    return _sort_files(folder)[0]
 
 
 def list_pictures(folder: Path) -> list[Path]:
-    """The pictures in `folder` and below, sorted."""
-    if pictures := pictures_below(folder):
+    """`pictures_below` as full paths. A folder without pictures is an error."""
+    pictures, left_out = _sort_files(folder)
+    if pictures:
         return sorted(folder / name for name in pictures)
+    if left_out:
+        raise UserError(
+            f"{folder}: no pictures in this folder, only labels or outputs such as "
+            f"{left_out[0]}; to use them as pictures, name their own folder"
+        )
     raise UserError(f"{folder}: no pictures in this folder (JPEG, PNG, TIFF, WebP and the like)")
 
 
-def open_picture(path: str | Path) -> Image.Image:
-    """The picture with only its header read, so that an oversized one is refused at once."""
-    too_large = UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels")
-    with as_user_error(path, *DAMAGE), warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        try:
-            picture = Image.open(path, formats=_OPENERS)
-        except Image.DecompressionBombError:
-            raise too_large from None
-        except Image.UnidentifiedImageError:
-            raise UserError(f"{path}: not a picture, or a damaged one") from None
-    if picture.width * picture.height > MAX_PIXELS:
-        picture.close()
-        raise too_large
-    return picture
+def _sort_files(folder: Path) -> tuple[list[str], list[str]]:
+    """The picture files to use, and those that are left out."""
+    files = files_below(folder)
+    pictures: list[str] = []
+    others: list[str] = []
+    for name in files:
+        (pictures if is_picture(name) else others).append(name)
+    if others:
+        log_once(f"{folder}: {len(others)} files are not pictures, such as {others[0]}")
+    outputs = find_outputs(folder, pictures, others)
+    findings = {Finding.OUTPUT: outputs}
+    findings |= find_labels(folder, sorted(set(pictures).difference(outputs)), others)
+    left_out: set[str] = set()
+    for finding, names in findings.items():
+        if names:
+            log_once(f"{folder}: {len(names)} {finding.text.format(min(names))}", finding.level)
+            left_out.update(names if finding.left_out else ())
+    return [name for name in pictures if name not in left_out], sorted(left_out)
 
 
 def read_picture(path: str | Path) -> np.ndarray:
-    """(H, W, 3) 8-bit RGB, turned as its EXIF orientation says."""
-    with open_picture(path) as opened, as_user_error(path, *DAMAGE):
-        ImageOps.exif_transpose(opened, in_place=True)
-        picture = opened
-        if picture.mode[0] in "IF":  # deep grey, which `convert` would clip at 255
-            grey = np.asarray(picture) * (255 if picture.mode == "F" else 1 / 257)
-            picture = Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
-        picture.info.pop("transparency", None)  # alpha is dropped, and `convert` would warn of that
-        return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    """Read a picture as (H, W, 3) 8-bit RGB, turned as its EXIF orientation says.
+
+    The result depends on the file alone. `value_range.to_8_bits` gives the rule for files of more
+    than 8 bits, and its limit. Of a file with several pages this reads the first, with one warning
+    per folder; `decoding.open_pages` reads them all.
+    """
+    with open_pages(path) as pages:
+        if pages.count > 1 and (folder := os.path.dirname(path)) not in _folders_with_pages:
+            _folders_with_pages.add(folder)
+            logger.warning(
+                "%s has %d pages. Only the first page of such files is used; "
+                "save each page as a file to use them all",
+                path,
+                pages.count,
+            )
+        return pages.read(0)
