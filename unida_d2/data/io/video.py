@@ -1,16 +1,29 @@
-"""Reads and writes video, through OpenCV."""
+"""Reads and writes video with PyAV, which is imported only when a video is opened."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
-from ...utils.errors import UserError
-from .images import MAX_PIXELS
+from ...utils.errors import UserError, as_user_error
+from .decoding import check_size
+from .value_range import to_8_bits
 
-SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"}
-_COMPLETE = 0.9  # of the frames that a header promises, since many only estimate them
+if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
+    from av.container import InputContainer
+
+SUFFIXES = {
+    *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
+    *(".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"),
+}
+_DEFAULT_RATE = 25
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
 def is_video(path: Path) -> bool:
@@ -18,54 +31,144 @@ def is_video(path: Path) -> bool:
 
 
 class Video:
+    """A video file. `rate` is its average number of frames per second, or 0 if unknown."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        capture = self._open()
-        self.rate, self.length = (
-            capture.get(cv2.CAP_PROP_FPS),
-            capture.get(cv2.CAP_PROP_FRAME_COUNT),
-        )
-        pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
-        capture.release()
-        if pixels > MAX_PIXELS:
-            raise UserError(f"{path}: larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+        with self._open() as (_, stream):
+            self.rate = float(stream.average_rate or stream.guessed_rate or 0)
+            check_size(path, stream.width * stream.height)
 
-    def _open(self) -> cv2.VideoCapture:
-        capture = cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG)
-        if not capture.isOpened():
-            raise UserError(f"{self.path}: not a video, or a damaged one")
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        return capture
+    @contextmanager
+    def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+        import av
+
+        try:
+            # A playlist with a video's suffix must not make FFmpeg open network addresses.
+            container = av.open(str(self.path.absolute()), options={"protocol_whitelist": "file"})
+        except (FileNotFoundError, PermissionError) as error:
+            raise UserError(f"{self.path}: {error.strerror}") from error
+        except av.FFmpegError as error:
+            raise UserError(f"{self.path}: not a video, or a damaged one") from error
+        with container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise UserError(f"{self.path}: it has no video track that can be decoded")
+            yield container, stream
 
     def frames(self, every: int = 1) -> Iterator[tuple[int, np.ndarray]]:
-        """Numbers from 0, and (H, W, 3) RGB pictures."""
-        capture, number = self._open(), 0
-        try:
-            while capture.grab():
-                if number % every == 0 and (frame := capture.retrieve()[1]) is not None:
-                    yield number, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+        """Yield every `every`th frame's number, from 0, and its (H, W, 3) RGB picture.
+
+        A damaged file gives its readable frames and then raises an error. Damage is judged by
+        decoding errors and missing bytes. The header's frame count is not used, since it is wrong
+        for trimmed files and variable frame rates.
+        """
+        number = damaged = 0
+        with self._open() as (container, stream):
+            cut_short = _is_cut_short(self.path, container, stream)
+            for frame in _decode(container, stream):
+                if frame is None:
+                    damaged += 1
+                elif number % every == 0:
+                    yield number, _to_picture(frame)
                 number += 1
-        finally:
-            capture.release()
-        if number < max(1, _COMPLETE * self.length - 1):
-            raise UserError(f"{self.path}: damaged or cut short after {number} frames")
+        if damaged or cut_short or not number:
+            raise UserError(
+                f"{self.path}: damaged or cut short; {number - damaged} frames could be read"
+            )
+
+
+def _decode(container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame | None]:
+    """Yield the frames in display order, with None for each damaged one."""
+    import av
+
+    try:
+        for packet in container.demux(stream):
+            try:
+                frames = None if packet.is_corrupt else stream.decode(packet)
+            except av.FFmpegError:
+                frames = None
+            if frames is None:
+                yield None
+            else:
+                yield from (None if frame.is_corrupt else frame for frame in frames)
+    except av.FFmpegError:
+        yield None
+
+
+def _is_cut_short(path: Path, container: InputContainer, stream: VideoStream) -> bool:
+    """Whether the file ends before its data does. FFmpeg takes that for an ordinary end."""
+    with as_user_error(path, OSError):
+        file_size = path.stat().st_size
+    if "matroska" in container.format.name:
+        with as_user_error(path, OSError), path.open("rb") as file:
+            before, marker, after = file.read(256).partition(_MATROSKA_SEGMENT)
+        if not after or not after[0]:
+            return False
+        # The segment's size is an integer whose first set bit gives its length in bytes.
+        length = 9 - after[0].bit_length()
+        unknown = (1 << 7 * length) - 1  # as live recordings have it
+        size = int.from_bytes(after[:length]) & unknown
+        return size != unknown and len(before + marker) + length + size > file_size
+    entries = stream.index_entries
+    return len(entries) > 0 and entries[-1].pos + entries[-1].size > file_size
+
+
+def _to_picture(frame: VideoFrame) -> np.ndarray:
+    """8-bit RGB, turned as the video's rotation metadata says."""
+    if frame.format.name.startswith("gray16"):  # thermal and scientific cameras
+        picture = to_8_bits(frame.to_ndarray()[..., None]).repeat(3, 2)
+    else:
+        picture = frame.to_ndarray(format="rgb24")
+    return np.ascontiguousarray(np.rot90(picture, round(frame.rotation / 90)))
 
 
 class VideoWriter:
-    """MPEG-4, which every build of OpenCV can write."""
+    """Writes an MP4 with the MPEG-4 codec, which every build of FFmpeg can encode.
+
+    Frames are resized to the size of `like`. A failed write raises an error that names the file,
+    and deletes the file, since an MP4 without its final index cannot be played.
+    """
 
     def __init__(self, path: Path, rate: float, like: np.ndarray) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.path, size = path, (like.shape[1], like.shape[0])
-        rate = round(rate, 2) if 0.01 <= rate <= 600 else 25
-        self.writer = cv2.VideoWriter(
-            str(path.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), rate, size
-        )
-        if not self.writer.isOpened():
-            raise UserError(f"cannot write {path}")
+        import av
+
+        self.path, self._closed = path, False
+        with as_user_error(f"cannot write {path}", OSError, av.FFmpegError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._container = av.open(str(path.absolute()), "w", format="mp4")
+        rate = rate if 0.01 <= rate <= 600 else _DEFAULT_RATE
+        with self._writing():
+            self._stream = self._container.add_stream(
+                "mpeg4", Fraction(rate).limit_denominator(100), {"qmin": "3", "qmax": "3"}
+            )
+            self._stream.height, self._stream.width = like.shape[:2]
 
     def add(self, picture: np.ndarray) -> None:
-        self.writer.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+        import av
+
+        with self._writing():
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
+            self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        self.writer.release()
+        if not self._closed:
+            with self._writing():
+                self._container.mux(self._stream.encode(None))
+                self._container.close()
+            self._closed = True
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        import av
+
+        try:
+            with as_user_error(f"cannot write {self.path}", OSError, av.FFmpegError):
+                yield
+        except UserError:
+            self._closed = True
+            with suppress(OSError, av.FFmpegError):
+                self._container.close()
+            with suppress(OSError):
+                self.path.unlink()
+            raise
