@@ -1,7 +1,10 @@
 import json
+import shutil
+import signal
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from pycocotools import mask as coco_mask
@@ -9,14 +12,17 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from tests.helpers import CLASSES, edit_json, street, trainer_for, write_dataset, write_pictures
+from tests.limits import file_size_limit
 from unida_d2.cli.main import main
 from unida_d2.data.catalog import labelled_records
 from unida_d2.data.formats.coco.panoptic import read_label
-from unida_d2.data.io.images import read_picture
+from unida_d2.data.io.images import pictures_below, read_picture
 from unida_d2.data.io.video import Video, VideoWriter
 from unida_d2.evaluation.evaluator import PanopticEvaluator
+from unida_d2.inference.inputs import find_inputs, read_items
 from unida_d2.inference.predictor import Predictor
 from unida_d2.modeling.postprocess import detectron2_outputs
+from unida_d2.utils.errors import raise_error
 
 
 def predict(run, images, output, *flags):
@@ -118,7 +124,7 @@ def test_a_video_gives_a_label_per_frame_and_an_overlay_video(trained, data, tmp
     assert predict(trained, tmp_path / "clip.mp4", tmp_path / "out", *flags) == 0
     images = json.loads((tmp_path / "out/panoptic.json").read_text())["images"]
     assert [(i["id"], i["frame"]) for i in images] == [(f"clip.mp4/00000{n}", n) for n in (0, 2, 4)]
-    drawn = Video(tmp_path / "out/overlays/clip.mp4.mp4")
+    drawn = Video(tmp_path / "out/overlays/clip.mp4")
     assert (drawn.rate, len(list(drawn.frames()))) == (5, 3)
     assert predict(trained, tmp_path / "bad.mp4", tmp_path / "other") == 1
     assert "bad.mp4: not a video" in capsys.readouterr().err
@@ -157,3 +163,162 @@ def test_a_domain_can_be_named_and_compared_with_no_memory(trained, data, tmp_pa
     assert Image.open(tmp_path / "out/overlays/0.jpg").size == (160, 48)
     assert predict(tmp_path / "run", pictures, tmp_path / "other", "--domain", "mars") == 1
     assert "not one of this model's domains" in capsys.readouterr().err
+
+
+def listed_ids(out, reason=None):
+    """The image ids in panoptic.json, after checking that the folder holds just their files."""
+    content = json.loads((out / "panoptic.json").read_text())
+    assert content["info"] == (
+        {"partial": True, "reason": reason} if reason else {"partial": False}
+    )
+    ids = [image["id"] for image in content["images"]]
+    assert ids == [annotation["image_id"] for annotation in content["annotations"]]
+    id_maps = {out / "panoptic" / a["file_name"] for a in content["annotations"]}
+    assert id_maps == set(out.glob("panoptic/**/*.png"))
+    assert not list(out.rglob("*.partial"))
+    if (out / "instances.json").exists():
+        assert {r["image_id"] for r in json.loads((out / "instances.json").read_text())} == set(ids)
+    return ids
+
+
+def copies(data, folder, count):
+    folder.mkdir()
+    for number in range(count):
+        shutil.copy(f"{data['DATASETS.TRAIN']}/images/0.png", folder / f"{number:02d}.png")
+    return folder
+
+
+def write_video(path, count=2):
+    pictures = np.random.default_rng(0).integers(256, size=(count, 64, 96, 3), dtype=np.uint8)
+    writer = VideoWriter(path, 10, pictures[0])
+    for picture in pictures:
+        writer.add(picture)
+    writer.close()
+    return path
+
+
+def before_third_prediction(monkeypatch, action):
+    stream = Predictor.stream
+
+    def disturbed(*args):
+        for number, result in enumerate(stream(*args)):
+            if number == 2:
+                action()
+            yield result
+
+    monkeypatch.setattr(Predictor, "stream", disturbed)
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_leaves_valid_partial_output(
+    stop, status, trained, data, tmp_path, capsys, monkeypatch, request
+):
+    previous = signal.signal(stop, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(stop, previous))
+    before_third_prediction(monkeypatch, lambda: signal.raise_signal(stop))
+    try:
+        result = predict(trained, copies(data, tmp_path / "in", 6), tmp_path / "out", "--instances")
+    except SystemExit as exit_:
+        result = exit_.code
+    assert result == status
+    assert listed_ids(tmp_path / "out", f"stopped by {stop.name}") == ["00", "01"]
+    assert f"is partial: stopped by {stop.name}" in capsys.readouterr().err
+    assert signal.getsignal(stop) is signal.default_int_handler
+
+
+def test_a_crash_leaves_valid_partial_output_and_a_playable_overlay(trained, tmp_path, monkeypatch):
+    before_third_prediction(monkeypatch, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        predict(trained, write_video(tmp_path / "x.mp4", 5), tmp_path / "out")
+    assert listed_ids(tmp_path / "out", "stopped by an error") == ["x.mp4/000000", "x.mp4/000001"]
+    assert len(list(Video(tmp_path / "out/overlays/x.mp4").frames())) == 2
+
+
+def test_a_failed_overlay_is_named_and_earlier_results_are_listed(trained, data, tmp_path, capsys):
+    pictures, out = copies(data, tmp_path / "in", 4), tmp_path / "out"
+    Image.effect_noise((300, 300), 80).save(pictures / "02.png")
+    with file_size_limit(15_000):
+        assert predict(trained, pictures, out, "--instances", "--semantic") == 1
+    errors = capsys.readouterr().err
+    assert f"cannot write {out / 'overlays/02.jpg'}" in errors and "is partial" in errors
+    assert listed_ids(out, "stopped by an error") == ["00", "01"]
+    assert {path.stem for path in out.glob("*/*")} == {"00", "01"}
+
+
+def test_the_json_stays_valid_when_it_cannot_grow(trained, data, tmp_path, capsys):
+    pictures, out = copies(data, tmp_path / "in", 20), tmp_path / "out"
+    with file_size_limit(4000):
+        assert predict(trained, pictures, out, "--instances", "--no-overlays") == 1
+    assert f"cannot write {out / 'panoptic.json'}" in capsys.readouterr().err
+    assert 0 < len(listed_ids(out, "stopped by an error")) < 20
+
+
+def test_a_failed_overlay_video_is_an_error(trained, tmp_path, capsys):
+    video, out = write_video(tmp_path / "x.mp4", 20), tmp_path / "out"
+    with file_size_limit(20_000):
+        assert predict(trained, video, out) == 1
+    assert f"cannot write {out / 'overlays/x.mp4'}" in capsys.readouterr().err
+    assert listed_ids(out, "stopped by an error")
+
+
+def test_an_unreadable_file_marks_the_output_as_partial(trained, data, tmp_path):
+    (copies(data, tmp_path / "in", 1) / "broken.png").touch()
+    assert predict(trained, tmp_path / "in", tmp_path / "out") == 1
+    assert listed_ids(tmp_path / "out", "1 input files could not be read") == ["00"]
+
+
+def test_earlier_outputs_in_the_folder_are_not_predicted_on(trained, data, tmp_path):
+    pictures = copies(data, tmp_path / "in", 2)
+    shutil.copytree(trained, pictures / "run", ignore=shutil.ignore_patterns("*.pth"))
+    assert list(pictures.glob("run/**/*.jpg"))
+    for name, *flags in (("a", "--semantic"), ("b", "--no-overlays"), ("c",)):
+        assert predict(trained, pictures, pictures / "out" / name, *flags) == 0
+        assert listed_ids(pictures / "out" / name) == ["00", "01"]
+    assert pictures_below(pictures) == ["00.png", "01.png"]
+
+
+def test_each_page_of_a_tiff_is_predicted(trained, tmp_path):
+    tifffile.imwrite(tmp_path / "x.tif", np.ones((3, 20, 30), "u2"), photometric="minisblack")
+    assert predict(trained, tmp_path / "x.tif", tmp_path / "out") == 0
+    assert listed_ids(tmp_path / "out") == [f"x.tif/00000{n}" for n in range(3)]
+    assert len(list(tmp_path.glob("out/overlays/x.tif/*.jpg"))) == 3
+
+
+def test_a_deep_picture_has_the_same_pixels_alone_in_its_folder_and_in_training(tmp_path):
+    for name, top in (("a.tif", 1000), ("b.tif", 60000)):
+        tifffile.imwrite(tmp_path / name, np.linspace(0, top, 600).astype("u2").reshape(20, 30))
+    for given in (tmp_path, tmp_path / "a.tif"):
+        item = next(read_items(find_inputs([given]), 1, raise_error))
+        assert np.array_equal(item.picture, read_picture(tmp_path / "a.tif"))
+        assert item.picture.max() == 255
+
+
+def test_overlay_videos_keep_a_suffix_only_to_tell_them_apart(trained, tmp_path):
+    videos = [write_video(tmp_path / name) for name in ("a.mov", "b.mov", "b.mp4", "c.mp4")]
+    Image.new("RGB", (8, 8)).save(tmp_path / "c.png")
+    arguments = [trained, *videos, tmp_path / "c.png", "--output", tmp_path / "out"]
+    assert main(["predict", *map(str, arguments)]) == 0
+    names = {path.name for path in tmp_path.glob("out/overlays/*")}
+    assert names == {"a.mp4", "b.mov.mp4", "b.mp4.mp4", "c.mp4", "c.jpg"}
+
+
+def numbered_set(folder):
+    write_dataset(folder, [street(), street()], names=["a", "sub/b"])
+    edit_json(folder, lambda c: [i.update(id=n) for n, i in enumerate(c["images"], 7)])
+    return folder
+
+
+def test_listed_pictures_keep_their_ids_beside_unlisted_ones(tmp_path, caplog):
+    folder = numbered_set(tmp_path / "set")
+    for path in (folder / "images/new.png", folder / "images/7.png", tmp_path / "other.png"):
+        shutil.copy(folder / "images/a.png", path)
+    assert [source.id for source in find_inputs([folder])] == ["7.png", 7, "new", 8]
+    assert "does not list 2 of the pictures" in caplog.text
+    given = [folder / "images/sub", tmp_path / "other.png"]
+    assert [source.id for source in find_inputs(given)] == [8, "other"]
+
+
+def test_sets_with_the_same_ids_get_names_and_a_warning(tmp_path, caplog):
+    inputs = find_inputs([numbered_set(tmp_path / "x"), numbered_set(tmp_path / "y")])
+    assert [source.id for source in inputs] == [source.name for source in inputs]
+    assert "are not unique" in caplog.text

@@ -1,17 +1,12 @@
 """`unida-d2 predict`."""
 
 import logging
+import signal
 from argparse import Namespace
-from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-from tqdm import tqdm
-
-from ..data.io.parallel import read_ahead
-from ..data.io.video import is_video
-from ..inference.inputs import find_inputs, read_items
-from ..inference.outputs import writing_outputs
+from ..inference.inputs import find_inputs
+from ..inference.job import PredictionJob, check_output_folder
+from ..inference.outputs import FORMS
 from ..inference.predictor import Predictor
 from ..utils.errors import UserError
 from .console import log_to_console
@@ -22,46 +17,33 @@ logger = logging.getLogger(__name__)
 def run(args: Namespace) -> None:
     with log_to_console():
         inputs = find_inputs(args.images, args.ids_from)
-        if args.output.exists() and (not args.output.is_dir() or any(args.output.iterdir())):
-            raise UserError(f"{args.output} is not a new or empty folder; nothing is overwritten")
+        check_output_folder(args.output)
         predictor = Predictor.from_run(args.run, args.device, args.domain, args.precision)
         if args.compare and not predictor.network.domains.memories:
             raise UserError(f"--compare: {args.run} has no memory to leave out")
-        problems: list[UserError] = []
+        forms = [form for form in FORMS if getattr(args, form)]
+        job = PredictionJob(
+            predictor, inputs, args.output, forms, args.every, args.batch_size, args.compare
+        )
+        try:
+            job.run()
+        except BaseException:
+            if job.written:
+                _print_summary(job, "stopped by an error")
+            raise
+        if job.stopped_by:
+            _print_summary(job, f"stopped by {job.stopped_by.name}")
+            if job.stopped_by == signal.SIGINT:
+                raise KeyboardInterrupt
+            raise SystemExit(128 + job.stopped_by)
+        _print_summary(job, "some files could not be read" if job.problems else None)
+        if job.problems:
+            raise UserError(f"{len(job.problems)} of {len(inputs)} files could not be read")
 
-        def report(problem: UserError) -> None:
-            problems.append(problem)
-            logger.warning("%s", problem)
 
-        items = read_ahead(read_items(inputs, args.every, report))
-        total = None if any(is_video(source.path) for source in inputs) else len(inputs)
-        results = predictor.stream(((item, item.picture) for item in items), args.batch_size)
-        forms = [form for form in ("overlays", "semantic", "instances") if getattr(args, form)]
-        domains: Counter[str | None] = Counter()
-        stopped = None
-        # One picture is written while the next is predicted.
-        with (
-            writing_outputs(args.output, predictor.classes, forms) as outputs,
-            ThreadPoolExecutor(1) as pool,
-        ):
-            written: Future[Any] = pool.submit(int)
-            try:
-                for item, label, domain in tqdm(
-                    results, "predicting", total, unit="picture", disable=None
-                ):
-                    plain = (
-                        predictor.without_memory(item.picture).to("cpu") if args.compare else None
-                    )
-                    written.result()
-                    written = pool.submit(outputs.add, item, label.to("cpu"), plain, domain)
-                    domains[domain] += 1
-            except KeyboardInterrupt as interrupt:  # what is done is still listed
-                stopped = interrupt
-            written.result()
-        logger.info("Wrote %d predictions to %s", domains.total(), args.output)
-        for domain in filter(None, domains):
-            logger.info("  %d as in %s", domains[domain], domain)
-        if stopped:
-            raise stopped
-        if problems:
-            raise UserError(f"{len(problems)} of {len(inputs)} files could not be read")
+def _print_summary(job: PredictionJob, partial_reason: str | None) -> None:
+    logger.info("Wrote %d predictions to %s", job.written.total(), job.folder)
+    for domain in filter(None, job.written):
+        logger.info("  %d as in %s", job.written[domain], domain)
+    if partial_reason:
+        logger.warning("the output in %s is partial: %s", job.folder, partial_reason)

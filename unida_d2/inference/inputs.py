@@ -1,52 +1,62 @@
-"""What to predict on, and what each result is called."""
+"""Finds and reads the pictures and videos to predict on, and names their outputs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from os.path import abspath, commonpath
 from pathlib import Path
 
 import numpy as np
 
-from ..data.formats.coco.annotations import fields_of, read_json
-from ..data.formats.coco.layout import Layout
-from ..data.io.folders import FileIndex
-from ..data.io.images import list_pictures, read_picture
+from ..data.io.decoding import open_pages
+from ..data.io.images import list_pictures
 from ..data.io.video import Video, is_video
 from ..data.locate import picture_folder
 from ..utils.errors import ErrorHandler, UserError, handle_errors
+from .image_ids import ids_from_file, ids_from_own_sets
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """One file to predict on."""
+
     path: Path
-    relative: str  # below the folder that all inputs share
-    name: str  # of its output files
+    relative: str  # its path below the folder that all inputs share
+    name: str  # the path of its output files, without their suffix
+    frames_folder: str  # the folder for the outputs of its frames or pages, if it has several
     id: str | int
+    listed: bool  # whether `id` comes from a COCO file
 
 
 @dataclass(frozen=True)
 class Item:
-    """A picture, or one frame of a video."""
+    """A picture, one page of a file, or one frame of a video."""
 
     source: Input
     picture: np.ndarray = field(repr=False)
-    frame: int | None = None
-    rate: float = 0  # items a second
+    frame: int | None = None  # the number of the frame or page, from 0
+    rate: float | None = None  # items per second, for a video
 
     @property
     def name(self) -> str:
-        name = self.source.name
-        return name if self.frame is None else f"{name}/{self.frame:06d}"
+        if self.frame is None:
+            return self.source.name
+        return f"{self.source.frames_folder}/{self.frame:06d}"
 
     @property
     def id(self) -> str | int:
-        return self.source.id if self.frame is None else self.name
+        """A labelled set's id belongs to the first page, which training and scoring read."""
+        if self.frame is None or (self.frame == 0 and self.source.listed):
+            return self.source.id
+        return self.name
 
 
 def find_inputs(given: Sequence[Path], ids_from: Path | None = None) -> list[Input]:
-    """A name is the relative path without its suffix; with it, for a video or to tell two apart."""
+    """List the files that `given` names, or that are in the folders that it names.
+
+    An input's name is its relative path without the suffix. Files that differ only in their suffix
+    keep it. Its id is the one in `ids_from` or in its labelled set, and otherwise its name.
+    """
     files: list[Path] = []
     folders: list[Path] = []
     for path in (Path(abspath(each)) for each in given):
@@ -56,42 +66,40 @@ def find_inputs(given: Sequence[Path], ids_from: Path | None = None) -> list[Inp
         files += list_pictures(folders[-1]) if path.is_dir() else [path]
     root = Path(commonpath(folders))
     relative = {file: file.relative_to(root) for file in files}
-    stems = Counter(path.with_suffix("").as_posix().casefold() for path in relative.values())
-    ids = _dataset_ids(root, [path.as_posix() for path in relative.values()], ids_from)
-    inputs, taken = [], set()
+    files = list(relative)
+    ids = ids_from_file(ids_from, root, files) if ids_from else ids_from_own_sets(files)
+
+    # A video's outputs cannot clash with a picture's, so each kind has its own names.
+    def kind_and_stem(path: Path) -> tuple[bool, str]:
+        return is_video(path), path.with_suffix("").as_posix().casefold()
+
+    stems = Counter(map(kind_and_stem, relative.values()))
+    names: dict[bool, set[str]] = {False: set(), True: set()}
+    frame_folders: set[str] = set()
+    listed_ids, inputs = set(map(str, ids.values())), []
+    used_ids = set(listed_ids)
     for file, path in relative.items():
-        name = path.with_suffix("").as_posix()
-        if stems[name.casefold()] > 1 or is_video(file):
-            name = path.as_posix()
-        while name.casefold() in taken:  # the output folder may not tell letter case apart
-            name += "_"
-        taken.add(name.casefold())
-        inputs.append(Input(file, path.as_posix(), name, ids.get(str(file), name)))
+        short = stems[kind_and_stem(path)] == 1
+        name = _unique((path.with_suffix("") if short else path).as_posix(), names[is_video(path)])
+        id_ = ids.get(file, path.as_posix() if name in listed_ids else name)
+        while file not in ids and id_ in used_ids:
+            id_ = f"{id_}_"
+        used_ids.add(str(id_))
+        frames_folder = _unique(path.as_posix(), frame_folders)
+        inputs.append(Input(file, path.as_posix(), name, frames_folder, id_, file in ids))
     return inputs
 
 
-def _dataset_ids(root: Path, files: list[str], json_file: Path | None) -> dict[str, str | int]:
-    """Scorers join on image ids, so a labelled set's pictures keep theirs."""
-    if json_file:
-        ids = _read_ids(root, files, json_file)
-        if unlisted := [file for file in files if str(root / file) not in ids]:
-            raise UserError(f"{json_file}: it does not list {unlisted[0]}")
-        return ids
-    own = Layout.in_folder(root.parent)
-    with suppress(UserError):  # labels that were not asked for need not be readable
-        if own.images == root and len(ids := _read_ids(root, files, own.json_file)) == len(files):
-            return ids
-    return {}
-
-
-def _read_ids(root: Path, files: list[str], json_file: Path) -> dict[str, str | int]:
-    index, wanted = FileIndex(root, files), {str(root / file) for file in files}
-    with fields_of(json_file):
-        pairs = ((index.find(i["file_name"]), i["id"]) for i in read_json(json_file)["images"])
-        return {file: id_ for file, id_ in pairs if file in wanted}
+def _unique(name: str, taken: set[str]) -> str:
+    """Append "_" until the name is new, ignoring case as some file systems do, and record it."""
+    while name.casefold() in taken:
+        name += "_"
+    taken.add(name.casefold())
+    return name
 
 
 def read_items(inputs: Sequence[Input], every: int, report: ErrorHandler) -> Iterator[Item]:
+    """Yield each picture and page, and every `every`th frame of each video."""
     for source in inputs:
         with handle_errors(report):
             if is_video(source.path):
@@ -99,4 +107,6 @@ def read_items(inputs: Sequence[Input], every: int, report: ErrorHandler) -> Ite
                 for number, picture in video.frames(every):
                     yield Item(source, picture, number, video.rate / every)
             else:
-                yield Item(source, read_picture(source.path))
+                with open_pages(source.path) as pages:
+                    for number in range(pages.count):
+                        yield Item(source, pages.read(number), number if pages.count > 1 else None)

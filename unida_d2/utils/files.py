@@ -1,23 +1,33 @@
-"""Writing files safely, and the folder that derived files are kept in."""
+"""Atomic file writes, the cache folder, and fingerprints of files."""
 
 import hashlib
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from .errors import as_user_error
 
-PARTIAL_FILES = "." + 32 * "[0-9a-f]" + ".partial"  # a glob pattern for those of `atomic_write`
+PARTIAL_FILES = "." + 32 * "[0-9a-f]" + ".partial"  # a glob pattern for `partial_path`
+
+
+def partial_path(path: Path) -> Path:
+    """A hidden, unused name beside `path`, for a file that is still being written."""
+    return path.with_name(f".{uuid.uuid4().hex}.partial")
+
+
+def write_errors(path: Path) -> AbstractContextManager[None]:
+    """Turn an `OSError` in the block into a `UserError` that names `path`."""
+    return as_user_error(f"cannot write {path}", OSError)
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A temporary file to write, which then takes the place of `path` in one step."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    """Yield a temporary path to write to. It replaces `path` if the block succeeds."""
+    partial = partial_path(path)
     try:
-        with as_user_error(f"cannot write {path}", OSError):
+        with write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             os.replace(partial, path)
@@ -32,20 +42,22 @@ def write_text(path: Path, text: str) -> None:
 
 
 def cache_root() -> Path:
+    """The folder for derived files: $UNIDA_D2_CACHE, or unida_d2 in the user's cache folder."""
     usual = Path(os.getenv("XDG_CACHE_HOME") or "~/.cache", "unida_d2")
     return Path(os.getenv("UNIDA_D2_CACHE") or usual).expanduser().absolute()
 
 
 def stamp(path: str) -> str:
-    """Text that changes when the file does."""
+    """The path, size and modification time of a file, for use in a cache key."""
     try:
         status = os.stat(path)
     except OSError:
-        return f"{path} is missing"  # whoever reads it says why
+        return f"{path} is missing"  # the code that reads the file reports the cause
     return f"{path} {status.st_size} {status.st_mtime_ns}"
 
 
 def digest(texts: Iterable[str]) -> str:
+    """A short hexadecimal hash of a sequence of strings."""
     total = hashlib.blake2b(digest_size=12)
     for text in texts:
         total.update(os.fsencode(text) + b"\0")

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from ...utils.errors import UserError, as_user_error
-from .images import DAMAGE, open_picture
+from ...utils.files import write_errors
+from .decoding import DAMAGE, open_picture
 
 
 def find_runs(*maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat starts and lengths of the runs in which no map changes. None spans two rows."""
+    """The flat start indices and lengths of the runs, within a row, where no map changes."""
     first = np.zeros(maps[0].shape, bool)
     first[:, 0] = True
     for pixels in maps:
@@ -22,7 +23,7 @@ def find_runs(*maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Runs:
-    """A 2-D map as runs of equal values, of which a label has a hundredth as many as pixels."""
+    """A run-length encoded 2-D map. A label has about a hundredth as many runs as pixels."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self.shape = pixels.shape
@@ -38,8 +39,12 @@ class Runs:
         """Write a COCO panoptic PNG with one id per value, and return each id's area and box."""
         table = np.array(ids, "<u4")
         rgba = self.paint(table).view(np.uint8).reshape(*self.shape, 4)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGR))[1].tobytes())
+        encoded, png = cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGR))
+        if not encoded:
+            raise UserError(f"cannot write {path}: the label cannot be encoded as a PNG")
+        with write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(png.tobytes())
 
         order = np.argsort(table[self.numbers], kind="stable")
         found, first = np.unique(table[self.numbers[order]], return_index=True)
@@ -52,14 +57,14 @@ class Runs:
 
 
 def colour_ids(picture: Image.Image) -> np.ndarray:
-    """R + 256 G + 65536 B, which is the bytes R, G, B, 0 in little-endian order."""
+    """Decode segment ids from colours, as R + 256 G + 65536 B."""
     padded = picture.convert("RGBA") if picture.mode != "RGB" else picture
     raw = padded.tobytes("raw", "RGBX" if padded.mode == "RGB" else "RGBA")
     return np.frombuffer(raw, "<u4").reshape(picture.height, picture.width) & 0xFFFFFF
 
 
 def read_values(path: str) -> np.ndarray:
-    """The numbers in a file of one channel. A palette is not applied."""
+    """Read the stored values of a single-channel file. A palette is not applied."""
     with open_picture(path) as picture, as_user_error(path, *DAMAGE):
         if len(picture.getbands()) > 1:
             raise UserError(f"{path}: expected one channel of ids, but it holds colours")

@@ -8,7 +8,7 @@ from ...structures import Classes, PanopticLabel
 
 
 def overlay(picture: np.ndarray, label: PanopticLabel, classes: Classes) -> Image.Image:
-    """Segments in their class's colour, things outlined in white, unknown pixels darkened."""
+    """Tint segments with their class colour, outline things in white, and darken void pixels."""
     categories = [classes[number] for number in label.classes.tolist()]
     palette = np.array([(0, 0, 0), *(c.color for c in categories)], np.uint8)
     ids = label.ids.numpy()
@@ -21,6 +21,8 @@ def overlay(picture: np.ndarray, label: PanopticLabel, classes: Classes) -> Imag
     things = label.paint(
         torch.tensor([c.isthing for c in categories], dtype=torch.bool), False
     ).numpy()
-    near_thing = things | np.roll(things, 1, 0) | np.roll(things, 1, 1)
+    near_thing = things.copy()
+    near_thing[1:] |= things[:-1]
+    near_thing[:, 1:] |= things[:, :-1]
     drawn[edges & near_thing] = 255
     return Image.fromarray(drawn)

@@ -1,25 +1,22 @@
-"""Work on many files in threads. Decoding and encoding release Python's lock."""
+"""Thread pools for reading and writing files. Image codecs release the GIL."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from ...utils.errors import ErrorHandler, handle_errors, raise_error
 
-T = TypeVar("T")
-R = TypeVar("R")
 MAX_THREADS = 16
 
 
 def in_parallel[T, R](
     work: Callable[[T], R], items: Sequence[T], title: str, report: ErrorHandler = raise_error
 ) -> Iterator[tuple[T, R]]:
-    """Each item with its result, in order. Only a few results are held at a time."""
+    """Yield each item with `work(item)`, in order. Only a few results are held at a time."""
     threads = min(os.cpu_count() or 1, MAX_THREADS)
     running: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -30,8 +27,8 @@ def in_parallel[T, R](
                 yield item, running.popleft().result()
 
 
-def read_ahead[T](items: Iterable[T]) -> Iterator[T]:
-    """The same items. Each is made in a thread while the one before it is in use."""
+def read_ahead[T](items: Iterable[T]) -> Generator[T]:
+    """Yield `items`, fetching the next one in a thread while the current one is in use."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(lambda: list(islice(source, 1)))

@@ -1,42 +1,51 @@
-"""Labels from and to the COCO panoptic format: a JSON file, and one PNG of ids per image."""
+"""Reads and writes COCO panoptic labels: a JSON file, and one PNG of ids per image."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 import torch
 
 from ....structures import Classes, PanopticLabel, Size
 from ....utils.errors import UserError, as_user_error
-from ....utils.files import atomic_write
 from ...io.id_maps import Runs, colour_ids
 from ...io.images import DAMAGE, open_picture
+from ...io.json_list import JsonList
 from .annotations import Record
 from .layout import Layout
+
+_MAX_REASON = 100  # characters; a reason is one of a few ASCII phrases
+_CLOSING_BYTES = _MAX_REASON + 100  # all that follows the annotations, except the image entries
 
 
 def read_label(
     record: Record, pick: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> PanopticLabel:
-    """A record's ground truth. Its PNG and its list of segments must hold the same ids.
+    """Read a record's ground truth. Its PNG and its list of segments must hold the same ids.
 
-    `pick` may cut the map down to some of its pixels, as long as it keeps every id.
+    If the record has `unlisted_ids_are_void`, ids that are only in the PNG become unlabelled.
+    `pick` may subsample the id map, as long as it keeps every id.
     """
     path, segments = record["pan_seg_file_name"], record["segments_info"]
     rows = {segment["id"]: row for row, segment in enumerate(segments, 1)}
     if 0 in rows:
         raise UserError(f"{path}: the JSON lists a segment 0, but that id means unlabelled")
+
+    def differences(runs: Runs) -> tuple[set[int], set[int]]:
+        present = set(runs.values) - {0}
+        unlisted = set() if record.get("unlisted_ids_are_void") else present - rows.keys()
+        return rows.keys() - present, unlisted
+
     with open_picture(path) as picture, as_user_error(path, *DAMAGE):
         runs = Runs(pick(colour_ids(picture)))
-        # One channel holds colours if an optimiser made it so, and otherwise the ids themselves.
-        if set(runs.values) - {0} != rows.keys() and len(picture.getbands()) == 1:
+        # A single channel holds either palette colours (from a PNG optimiser) or the ids.
+        if any(differences(runs)) and len(picture.getbands()) == 1:
             runs = Runs(pick(np.asarray(picture).astype(np.int32)))
-    absent, unlisted = rows.keys() - set(runs.values), set(runs.values) - rows.keys() - {0}
+    absent, unlisted = differences(runs)
     if absent or unlisted:
         raise UserError(
             f"{path}: segment ids differ from the JSON's; only in the JSON: "
@@ -63,26 +72,19 @@ def write_label(label: PanopticLabel, classes: Classes, path: Path) -> list[Reco
     ]
 
 
-class JsonList:
-    """Writes the items of a list as they come, so that none stays in memory."""
-
-    def __init__(self, file: IO[str]) -> None:
-        self.file, self.count = file, 0
-
-    def append(self, item: Any) -> None:
-        self.file.write((",\n" if self.count else "") + json.dumps(item))
-        self.count += 1
-
-
 class Writer:
-    def __init__(self, layout: Layout, classes: Classes, images: JsonList, notes: JsonList) -> None:
-        self.layout, self.classes, self.images, self.annotations = layout, classes, images, notes
+    """Adds labels to a COCO panoptic set. `writing` creates one."""
+
+    def __init__(self, layout: Layout, classes: Classes, annotations: JsonList) -> None:
+        self.layout, self.classes, self.annotations = layout, classes, annotations
+        self.images = _ImageEntries()
+        self.partial_reason: str | None = None  # why some images are missing, if any are
 
     def label_file(self, name: str) -> Path:
         return self.layout.labels / f"{name}.png"
 
     def add(self, name: str, picture_name: str, label: PanopticLabel) -> None:
-        """`name` is the image's id and, with ".png", the name of its label."""
+        """Write and list a label. `name` is the image's id and, with ".png", the label's file."""
         segments = write_label(label, self.classes, self.label_file(name))
         self.enter(name, picture_name, label.size, segments)
 
@@ -94,27 +96,50 @@ class Writer:
         segments: list[Record],
         notes: Record | None = None,
     ) -> None:
-        """List a label that is already in `label_file(name)`. `notes` join the image's entry."""
+        """List a label that is already in `label_file(name)`. `notes` are extra image fields."""
         image = {"id": name, "file_name": picture_name, "width": size[1], "height": size[0]}
         image |= notes or {}
-        self.images.append(image)
+        entry = (",\n" if self.images.count else "") + json.dumps(image)
         self.annotations.append(
-            {"image_id": image["id"], "file_name": f"{name}.png", "segments_info": segments}
+            {"image_id": image["id"], "file_name": f"{name}.png", "segments_info": segments},
+            reserve=len(entry),
         )
+        self.images.text.write(entry)
+        self.images.count += 1
+
+    def finish(self) -> None:
+        info: Record = {"partial": self.partial_reason is not None}
+        if self.partial_reason is not None:
+            info["reason"] = self.partial_reason[:_MAX_REASON]
+        images = self.images.text.getvalue()
+        self.annotations.finish(f'\n],\n"images": [\n{images}\n],\n"info": {json.dumps(info)}}}\n')
+
+
+@dataclass
+class _ImageEntries:
+    """The JSON text of the "images" list, which is written after the annotations."""
+
+    text: StringIO = field(default_factory=StringIO)
+    count: int = 0
 
 
 @contextmanager
 def writing(folder: Path, classes: Classes) -> Iterator[Writer]:
-    """Collects labels into `folder`/panoptic/. panoptic.json appears when the block has ended."""
+    """Write labels to `folder`/panoptic/, and panoptic.json at the end of the block.
+
+    After an exception there is no panoptic.json, unless the block has set the writer's
+    `partial_reason`. Then the file lists the labels so far, and its "info" says that it is partial.
+    """
     layout = Layout.in_folder(folder)
-    with (
-        atomic_write(layout.json_file) as partial,
-        partial.open("w") as file,
-        tempfile.TemporaryFile("w+", dir=folder) as images,
-    ):
-        file.write(f'{{"categories": {json.dumps(classes.to_coco())},\n"annotations": [\n')
-        yield Writer(layout, classes, JsonList(images), JsonList(file))
-        file.write('\n],\n"images": [\n')
-        images.seek(0)
-        shutil.copyfileobj(images, file)
-        file.write("\n]}\n")
+    opening = f'{{"categories": {json.dumps(classes.to_coco())},\n"annotations": [\n'
+    writer = Writer(layout, classes, JsonList(layout.json_file, opening, _CLOSING_BYTES))
+    completed = False
+    try:
+        yield writer
+        completed = True
+    finally:
+        try:
+            if completed or writer.partial_reason is not None:
+                writer.finish()
+        finally:
+            writer.annotations.discard()
