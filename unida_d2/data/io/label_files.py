@@ -31,7 +31,7 @@ _ENDING = re.compile(
     rf"(?:^|[ _.-])((?:cp_|gt_)?(?:{_WORDS})|{_DERIVED}|gt(?:fine|coarse)?_[a-z]+"
     r"|(?:label|instance)(?:train)?ids|label_viz)(?:[ _-]?\d+)?$"
 )
-_BEGINNING = re.compile(rf"({_WORDS})[ _-]?(?![a-z])")
+_BEGINNING = re.compile(rf"({_WORDS})(?:[ _-]|(?=\d))")
 # Drawings of labels over their pictures, and by-products. Their pixels look like a photograph's.
 _DRAWING = re.compile(rf"segmentation(?:class|object)visualization|label_viz|{_DERIVED}")
 _PICTURE_WORD = re.compile(
