@@ -15,7 +15,7 @@ def test_counts_shares_and_a_sheet_per_split(tmp_path, capsys):
     write_pictures(tmp_path / "data/night")
     assert check(tmp_path, tmp_path / "data") == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert f"car 7 thing 2 2 {100 * street().areas()[2] / 64 / 96:.2f}%" in lines
+    assert f"car 7 thing 2 2 0% {100 * street().areas()[2] / 64 / 96:.2f}%" in lines
     assert any("night: 3 unlabelled pictures" in line for line in lines)
     assert [Image.open(f).format for f in (tmp_path / "sheets").iterdir()] == ["JPEG"] * 2
 

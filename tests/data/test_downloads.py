@@ -18,11 +18,11 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from tests.downloads import save, scene, truth, write_cityscapes, write_synthia
-from unida_d2.data.builtin import prepare
-from unida_d2.data.builtin import register as builtin
+from unida_d2.data import register_builtin as builtin
 from unida_d2.data.builtin.classes import CITYSCAPES
 from unida_d2.data.catalog import dataset_classes, labelled_records, picture_files
 from unida_d2.data.check.verify import verify_datasets
+from unida_d2.data.formats import ConvertedDataset
 from unida_d2.data.formats.coco.panoptic import read_label
 from unida_d2.data.io.id_maps import Runs, colour_ids
 from unida_d2.evaluation.evaluator import PanopticEvaluator
@@ -170,14 +170,14 @@ def test_a_synthia_label_cut_to_8_bits_is_refused(tmp_path):
 def counted(tmp_path, monkeypatch):
     """A Cityscapes of its own, and the list of the labels that were converted."""
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
-    converted, convert = [], prepare.convert
+    converted, convert = [], ConvertedDataset.convert
 
-    def counting(download, picture, labels, png):
-        entry = convert(download, picture, labels, png)
-        converted.append(Path(labels[0]))
+    def counting(dataset, frame, png):
+        entry = convert(dataset, frame, png)
+        converted.append(Path(frame.labels[0]))
         return entry
 
-    monkeypatch.setattr(prepare, "convert", counting)
+    monkeypatch.setattr(ConvertedDataset, "convert", counting)
     return write_cityscapes(tmp_path / "cityscapes", ["val"]), converted
 
 
@@ -216,7 +216,7 @@ def test_a_stopped_preparation_is_continued(counted):
 def test_registering_reads_no_file(downloads):
     code = (
         "import os, sys; from unida_d2.data import catalog; seen = [];"
-        "from unida_d2.data.builtin import register as b;"
+        "from unida_d2.data import register_builtin as b;"
         "from detectron2.data import DatasetCatalog as D; [D.remove(n) for n in catalog.BUILT_IN];"
         "sys.addaudithook(lambda event, args: seen.append(event));"
         "b._register(); sys.exit(bool({'open', 'os.scandir', 'os.listdir'} & set(seen)))"

@@ -45,7 +45,7 @@ def test_a_car_that_spills_onto_a_left_out_truck(protocol, iou, tmp_path, caplog
     with caplog.at_level("INFO"):
         got = scores(name, PanopticLabel.of(torch.ones(10, 10), [CAR]), protocol)
     assert (got["PQ"], got["mIoU"]) == pytest.approx((iou, iou))
-    assert "scored on 1" in caplog.text and "not on" in caplog.text
+    assert "scored on 6 classes" in caplog.text and "not on" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["uda_idd_lite_val", "uda_gta5", "uda_cross_city_rome_test"])

@@ -1,5 +1,6 @@
-"""`unida-d2 check`."""
+"""`unida-d2 check`: prints the statistics and the problems of datasets."""
 
+import logging
 import re
 import sys
 from argparse import Namespace
@@ -8,10 +9,31 @@ from pathlib import Path
 from tabulate import tabulate
 
 from ..data import register_builtin  # noqa: F401  (fills the catalogs)
-from ..data.check.survey import Survey, contact_sheet, datasets_named, survey
+from ..data.catalog import datasets_named
+from ..data.check.survey import Survey, contact_sheet, survey
 from ..utils.errors import UserError, handle_errors
 from ..utils.files import atomic_write, digest
 from .console import log_to_console
+
+logger = logging.getLogger(__name__)
+
+
+class _WarningCounter(logging.Handler):
+    """Counts the warnings that the package logs within a `with` block."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.count = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.count += 1
+
+    def __enter__(self) -> "_WarningCounter":
+        logging.getLogger("unida_d2").addHandler(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        logging.getLogger("unida_d2").removeHandler(self)
 
 
 def run(args: Namespace) -> None:
@@ -21,17 +43,22 @@ def run(args: Namespace) -> None:
         problems.append(problem)
         print(f"problem: {problem}", file=sys.stderr)
 
-    with log_to_console():
+    with log_to_console(), _WarningCounter() as warnings:
         for given in args.datasets:
             with handle_errors(report):
                 for name, dataset in datasets_named(given).items():
                     found = survey(name, dataset)
                     _show(found, args.output)
+                    for warning in found.warnings:
+                        logger.warning("%s: %s", name, warning)
                     for problem in found.problems:
                         report(problem)
     if problems:
         raise UserError(f"{len(problems)} problem{'s' * (len(problems) > 1)} found")
-    print("No problems found")
+    if warnings.count:
+        print(f"No errors, but {warnings.count} warning{'s' * (warnings.count > 1)}: see above")
+    else:
+        print("No problems found")
 
 
 def _show(found: Survey, output: Path) -> None:
@@ -62,11 +89,13 @@ def _class_table(found: Survey) -> str:
             "thing" if c.isthing else "stuff",
             found.images[number],
             found.segments[number],
+            f"{100 * found.crowds[number] / max(1, found.segments[number]):.3g}%",
             share(found.pixels[number]),
         )
         for number, c in enumerate(found.classes)
     ]
-    rows.append(("(unlabelled)", "", "", "", "", share(found.all_pixels - found.pixels.total())))
-    titles = ("class", "id", "kind", "pictures", "segments", "pixels")
-    sides = ("left", "right", "left", "right", "right", "right")
+    rest = "(background)" if found.has_background else "(unlabelled)"
+    rows.append((rest, "", "", "", "", "", share(found.all_pixels - found.pixels.total())))
+    titles = ("class", "id", "kind", "pictures", "segments", "crowds", "pixels")
+    sides = ("left", "right", "left", "right", "right", "right", "right")
     return tabulate(rows, titles, disable_numparse=True, colalign=sides)

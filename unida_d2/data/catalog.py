@@ -1,26 +1,80 @@
-"""Turns what the user calls a dataset (a catalog name, a folder, a JSON file) into records."""
+"""Resolves a dataset's name (a catalog name, a folder or a file) to its records and classes."""
 
 import pickle
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, wraps
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..structures import Classes
-from ..utils.errors import UserError, as_user_error
-from .formats.base import CocoSet, Dataset
-from .formats.coco.annotations import Record, without_collector
-from .formats.coco.layout import Layout
-from .locate import absolute_name, dataset_at, pictures_at
+from ..utils.errors import UserError
+from ..utils.files import stamp
+from .annotations import has_background
+from .formats.base import Dataset, Metadata, Record
+from .formats.coco.annotations import without_collector
+from .locate import absolute_name, dataset_at, datasets_below
+from .registered import CatalogDataset, json_dataset
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A loaded dataset. Its records are pickled, which is the fastest way to copy them deeply."""
+
+    pickled: bytes
+    metadata: Metadata
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "_Loaded":
+        records, metadata = dataset.load()
+        return cls(pickle.dumps(records), metadata)
+
+    def records(self) -> list[Record]:
+        with without_collector():
+            records: list[Record] = pickle.loads(self.pickled)
+        return records
+
+    def json_stamp(self) -> str:
+        return stamp(self.metadata.get("panoptic_json", ""))
+
+
+@dataclass(frozen=True)
+class _PathEntry:
+    """A path that `register_dataset` entered in the catalog, and what it meant then."""
+
+    function: Callable[[], list[Record]]
+    absolute_name: str
+    json_stamp: str
+    loaded: _Loaded
+
 
 BUILT_IN: dict[str, Dataset] = {}
-_PATHS: set[str] = set()  # the catalog's names that `register_dataset` entered
-_SEPARATED: dict[str, tuple[bytes, dict[str, Any]]] = {}
+_PATHS: dict[str, _PathEntry] = {}
 
 
-def register_lazily(name: str, dataset: Dataset, known_metadata: dict[str, Any]) -> None:
-    """The paths in its metadata are set when it is first listed."""
+def _is_path(name: str) -> bool:
+    """Whether `name` is a path, and not a name that someone else put in the catalog."""
+    return name not in DatasetCatalog or (
+        name in _PATHS and _PATHS[name].function is DatasetCatalog[name]
+    )
+
+
+def _cached_per_registration[T](compute: Callable[[str], T]) -> Callable[[str], T]:
+    """Cache a function of a dataset's name, until that name is registered again."""
+    results: dict[str, tuple[object, T]] = {}
+
+    @wraps(compute)
+    def cached(name: str) -> T:
+        register_dataset(name)
+        if name not in results or results[name][0] is not DatasetCatalog[name]:
+            results[name] = DatasetCatalog[name], compute(name)
+        return results[name][1]
+
+    return cached
+
+
+def register_lazily(name: str, dataset: Dataset, known_metadata: Metadata) -> None:
+    """Register `dataset` without reading it. The rest of its metadata is set when it is loaded."""
     BUILT_IN[name] = dataset
     DatasetCatalog.register(name, partial(_load_built_in, name))
     MetadataCatalog.get(name).set(**known_metadata)
@@ -34,75 +88,90 @@ def _load_built_in(name: str) -> list[Record]:
 
 def dataset_path(name: str) -> str:
     """Return a dataset's path in absolute form. A name in the catalog is returned unchanged."""
-    return name if name in DatasetCatalog and name not in _PATHS else absolute_name(name)
+    return absolute_name(name) if _is_path(name) else name
 
 
 def register_dataset(name: str) -> None:
-    """Enter the labelled folder or JSON file at path `name` in Detectron2's catalogs, as `name`."""
-    if name in DatasetCatalog:
+    """Register the labelled folder or file at the path `name` in Detectron2's catalogs, as `name`.
+
+    The entry is renewed if the path now leads elsewhere, or if its JSON file has changed.
+    """
+    if not _is_path(name):
         return
-    dataset = dataset_at(name)
+    path = absolute_name(name)
+    if name in DatasetCatalog:
+        entry = _PATHS[name]
+        if (entry.absolute_name, entry.json_stamp) == (path, entry.loaded.json_stamp()):
+            return
+        DatasetCatalog.remove(name)
+        for key in entry.loaded.metadata:
+            vars(MetadataCatalog.get(name)).pop(key, None)
+    dataset = dataset_at(path)
     if not dataset.labelled:
         raise UserError(f"{name}: no labels; expected images/, panoptic/ and panoptic.json in it")
-    records, metadata = dataset.load()
-    DatasetCatalog.register(name, partial(_copy, pickle.dumps(records)))
-    MetadataCatalog.get(name).set(**metadata)
-    _PATHS.add(name)
+    loaded = _Loaded.of(dataset)
+    _PATHS[name] = _PathEntry(partial(labelled_records, name), path, loaded.json_stamp(), loaded)
+    DatasetCatalog.register(name, _PATHS[name].function)
+    vars(MetadataCatalog.get(name)).update(loaded.metadata)
 
 
-def _copy(pickled: bytes) -> list[Record]:
-    with without_collector():
-        records: list[Record] = pickle.loads(pickled)  # a fast deep copy of what we made
-    return records
+def _registered_dataset(name: str) -> Dataset:
+    return BUILT_IN.get(name) or json_dataset(name) or CatalogDataset(name)
 
 
-def separated_set(name: str) -> CocoSet | None:
-    """For one of Detectron2's `*_separated` datasets, the panoptic files that it was made from."""
-    metadata = MetadataCatalog.get(name)
-    paths = [metadata.get(key) for key in ("panoptic_json", "image_root", "panoptic_root")]
-    if metadata.get("sem_seg_root") and all(paths):
-        return CocoSet(Layout(*map(Path, paths)))
-    return None
+def datasets_named(name: str) -> dict[str, Dataset]:
+    """Return the dataset with this catalog name, or all the datasets at this path."""
+    return datasets_below(name) if _is_path(name) else {name: _registered_dataset(name)}
 
 
-def _separated(name: str) -> tuple[bytes, dict[str, Any]] | None:
-    if name not in _SEPARATED and (dataset := separated_set(name)):
-        records, metadata = dataset.load()
-        _SEPARATED[name] = pickle.dumps(records), metadata
-    return _SEPARATED.get(name)
+@_cached_per_registration
+def _loaded(name: str) -> _Loaded | None:
+    """Return the records of a dataset that is read from a path or a JSON file, else None."""
+    if _is_path(name):
+        return _PATHS[name].loaded
+    dataset = json_dataset(name)
+    return _Loaded.of(dataset) if dataset else None
 
 
 def labelled_records(name: str) -> list[Record]:
-    register_dataset(name)
-    records = _copy(loaded[0]) if (loaded := _separated(name)) else catalog_records(name)
+    """Return a new copy of the records. Each `category_id` is an index of `dataset_classes`."""
+    if loaded := _loaded(name):
+        records = loaded.records()
+    else:
+        records = _load_built_in(name) if name in BUILT_IN else CatalogDataset(name).load()[0]
+    if not records:
+        raise UserError(f"{name}: this dataset is empty")
     if "pan_seg_file_name" not in records[0]:
         raise UserError(f"{name}: this dataset has no panoptic labels")
     return records
 
 
+@_cached_per_registration
 def dataset_classes(name: str) -> Classes:
-    register_dataset(name)
-    loaded = _separated(name)
-    classes = Classes.from_metadata(loaded[1] if loaded else vars(MetadataCatalog.get(name)))
+    """Return every class that a labelled dataset lists, whether or not a segment has it."""
+    if loaded := _loaded(name):
+        classes = Classes.from_metadata(loaded.metadata)
+    elif name in BUILT_IN:
+        classes = Classes.from_metadata(vars(MetadataCatalog.get(name)))
+    else:
+        classes = CatalogDataset(name).classes()
     if not classes:
         raise UserError(f"{name}: this dataset has no panoptic labels, or no classes for them")
     return classes
 
 
+@_cached_per_registration
+def dataset_has_background(name: str) -> bool:
+    """Whether a dataset's unlabelled pixels are background. See `annotations.has_background`."""
+    if name in BUILT_IN and BUILT_IN[name].known_to_annotate_stuff:
+        return False
+    classes = dataset_classes(name)
+    # Without a stuff class no record can have a stuff segment, so none needs to be loaded.
+    return has_background(classes, [] if classes.things == classes else labelled_records(name))
+
+
 def picture_files(name: str) -> list[str]:
-    """The pictures of any dataset, in an order that does not depend on its labels."""
-    if name not in DatasetCatalog or name in _PATHS:
-        return pictures_at(name)
-    if dataset := BUILT_IN.get(name) or separated_set(name):
-        return sorted(dataset.pictures())
-    return sorted(record["file_name"] for record in catalog_records(name))
-
-
-def catalog_records(name: str) -> list[Record]:
-    with as_user_error(
-        name, OSError, AssertionError
-    ):  # how Detectron2's own readers miss their files
-        records: list[Record] = DatasetCatalog.get(name)
-    if not records:
-        raise UserError(f"{name}: this dataset is empty")
-    return records
+    """Return the pictures of any dataset, in an order that does not depend on its labels."""
+    if _is_path(name):
+        return dataset_at(name).pictures()
+    return sorted(_registered_dataset(name).pictures())

@@ -1,25 +1,44 @@
 """The labelled source: the classes that a model learns, and records numbered accordingly."""
 
+import logging
+
 from detectron2.config import CfgNode
 
 from ..structures import Classes
-from ..utils.errors import UserError
+from ..utils.errors import UserError, log_once
+from .annotations import SegmentCounts
 from .builtin.protocols import find_protocol
-from .catalog import dataset_classes, labelled_records
-from .formats.coco.annotations import Record
+from .catalog import dataset_classes, dataset_has_background, labelled_records
+from .formats.base import Record
 
-LEFT_OUT = -1  # the class of a segment that `UDA.PROTOCOL` does not have. It teaches nothing.
+LEFT_OUT = -1  # the class of a segment that the model has no class for; it is not trained on
 
 
 def source_classes(cfg: CfgNode) -> Classes:
+    """Return the classes of `DATASETS.TRAIN` within `UDA.PROTOCOL`, in the first set's order.
+
+    If no source annotates stuff, the stuff classes that are merely listed are left out, so that
+    the model learns the unlabelled pixels as `Classes.background`.
+    """
     names, protocol = cfg.DATASETS.TRAIN, find_protocol(cfg.UDA.PROTOCOL)
     if not names:
         raise UserError("DATASETS.TRAIN is empty: name a labelled dataset")
-    classes, *others = (protocol.keep(dataset_classes(name), name) for name in names)
+    tables = [dataset_classes(name) for name in names]
+    if all(map(dataset_has_background, names)):
+        tables, protocol = [table.things for table in tables], protocol.things_only()
+    classes, *others = map(protocol.keep, tables, names)
     for name, other in zip(names[1:], others, strict=True):
-        if not other.same_as(classes):
-            raise UserError(f"DATASETS.TRAIN: {name} has other classes than {names[0]}")
+        if other.ordered_like(classes) is None:
+            differing = ", ".join(sorted(_described(other) ^ _described(classes)))
+            raise UserError(
+                f"DATASETS.TRAIN: {name} has other classes than {names[0]}; only one of them "
+                f"has {differing}"
+            )
     return classes
+
+
+def _described(classes: Classes) -> set[str]:
+    return {f"{c.key} ({'thing' if c.isthing else 'stuff'})" for c in classes}
 
 
 def model_classes(cfg: CfgNode) -> Classes:
@@ -28,10 +47,22 @@ def model_classes(cfg: CfgNode) -> Classes:
 
 
 def source_records(cfg: CfgNode) -> list[Record]:
+    """Return the records of `DATASETS.TRAIN`, renumbered by class name to `model_classes`."""
     classes, records = model_classes(cfg), []
     for name in cfg.DATASETS.TRAIN:
-        numbers = dataset_classes(name).numbers_in(classes)
-        for record in labelled_records(name):
+        own_classes, own_records = dataset_classes(name), labelled_records(name)
+        numbers, counts = own_classes.numbers_in(classes), SegmentCounts(own_classes, own_records)
+        if counts.all_things_are_crowds:
+            raise UserError(
+                f"DATASETS.TRAIN: every thing in {name} is a crowd, so none can be learnt; set "
+                '"iscrowd": 0 on single objects'
+            )
+        unknown = [own_classes[i].name for i in sorted(counts.segments) if numbers[i] == LEFT_OUT]
+        if unknown and not cfg.UDA.PROTOCOL:
+            message = f"{name}: the model has no class for {', '.join(unknown)}; not learnt"
+            log_once(message, logging.WARNING)
+        extra = _background_field(cfg, name, classes)
+        for record in own_records:
             segments = [
                 {
                     "id": s["id"],
@@ -40,5 +71,22 @@ def source_records(cfg: CfgNode) -> list[Record]:
                 }
                 for s in record["segments_info"]
             ]
-            records.append({**record, "segments_info": segments})
+            records.append({**record, "segments_info": segments, **extra})
     return records
+
+
+def _background_field(cfg: CfgNode, name: str, classes: Classes) -> Record:
+    """Return the record field that trains a model with stuff classes on a things-only source."""
+    if classes.background is not None or not dataset_has_background(name):
+        return {}
+    stuff = [index for index, c in enumerate(classes) if not c.isthing]
+    # An older checkpoint keeps the one stuff class that its source listed but never annotated.
+    if len(stuff) == 1 and all(map(dataset_has_background, cfg.DATASETS.TRAIN)):
+        log_once(f"{name}: unlabelled pixels are learnt as {classes[stuff[0]].name}")
+        return {"background_category_id": stuff[0]}
+    log_once(
+        f"{name} annotates only things, but the model has stuff classes. Its unlabelled pixels "
+        "could be any of them, so they are not trained on",
+        logging.WARNING,
+    )
+    return {}

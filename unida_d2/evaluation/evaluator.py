@@ -1,77 +1,165 @@
-"""Detectron2's panoptic evaluator, scoring in memory and without panopticapi."""
+"""A panoptic evaluator for Detectron2 that scores in memory and does not need panopticapi."""
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from detectron2.data import MetadataCatalog
 from detectron2.evaluation import COCOPanopticEvaluator
 from detectron2.utils import comm
 from tabulate import tabulate
 from torch import Tensor
 
 from ..data.builtin.protocols import find_protocol
-from ..data.catalog import dataset_classes, labelled_records
-from ..data.formats.coco.annotations import Record
+from ..data.catalog import dataset_classes, dataset_has_background, labelled_records
+from ..data.formats.base import Record
 from ..data.formats.coco.panoptic import read_label
 from ..data.io.id_maps import find_runs
-from ..structures import Classes, PanopticLabel, look_up, resample
+from ..structures import UNKNOWN, Classes, PanopticLabel, look_up, resample
 from ..utils.errors import UserError, log_once
 from .forgetting import format_score
-from .matching import scored_classes, scored_numbers
+from .matching import scorable_classes, scored_classes, scored_numbers
+from .numbering import (
+    PANOPTIC_FPN,
+    SHARED,
+    Segment,
+    class_indices,
+    has_panoptic_fpn_fields,
+    possible_numberings,
+)
 from .quality import Scores, Tally
 
 logger = logging.getLogger(__name__)
 
 
-class PanopticEvaluator(COCOPanopticEvaluator):
-    """PQ, SQ and RQ overall, for things and stuff, and per class; TP, FP and FN; and mIoU.
+@dataclass
+class _Progress:
+    """What one process has scored since the last reset."""
 
-    `classes` are the model's, if they are not the dataset's. Classes on one side only are not
-    scored, but their pixels still count against a segment that spills onto them, unless the
-    `protocol` (see `UDA.PROTOCOL`) makes them void.
+    tally: Tally  # of the predictions whose numbering is known
+    # Of the other predictions: a tally for each numbering that has fitted all of them so far.
+    by_numbering: dict[str, Tally]
+    like_panoptic_fpn: bool = True  # whether all of their segments had that model's fields
+    model_classes: set[Classes] = field(default_factory=set)
+
+
+class PanopticEvaluator(COCOPanopticEvaluator):
+    """Computes PQ, SQ and RQ (overall, for things, stuff and each class), TP, FP, FN and mIoU.
+
+    Classes are matched by name. The model's classes are those in each output's "classes" key, or
+    else `classes` (a class table, or the name of the dataset that the model was trained on), or
+    else the test set's. Outputs without that key may use any of Detectron2's numberings.
+
+    A class that only one side has is not scored, but its pixels count against a segment that
+    spills onto them, unless `protocol` (see `UDA.PROTOCOL`) makes them void. If the test set
+    annotates no stuff, its unlabelled pixels count in the same way, as background.
     """
 
     def __init__(
-        self, dataset_name: str, *, classes: Classes | None = None, protocol: str = ""
+        self, dataset_name: str, *, classes: Classes | str | None = None, protocol: str = ""
     ) -> None:
-        true_classes = dataset_classes(dataset_name)
-        # Not the stock constructor, which needs id tables that `*_separated` sets may lack.
+        # The stock constructor is skipped: it needs id tables, which many datasets lack.
         self._name, self._protocol = dataset_name, find_protocol(protocol)
-        self._records = {record["image_id"]: record for record in labelled_records(dataset_name)}
-        classes = classes or true_classes
-        self._scored = scored_classes(dataset_name, classes, protocol)
-        self._isthing = torch.tensor([*(c.isthing for c in self._scored), True])
-        self._from_truth, self._from_model = (
-            torch.tensor(scored_numbers(dataset_name, table, self._scored))
-            for table in (true_classes, classes)
-        )
-        said = f"{dataset_name} is scored on {len(self._scored)} classes: "
-        said += ", ".join(self._scored.names)
-        if left_out := [c.name for c in true_classes if c not in self._scored]:
-            said += f"; not on {', '.join(left_out)}"
-        log_once(said, logging.INFO if left_out or protocol else logging.DEBUG)
+        self._true_classes = dataset_classes(dataset_name)
+        self._has_background = dataset_has_background(dataset_name)
+        records = labelled_records(dataset_name)
+        self._by_file = {record["file_name"]: record for record in records}
+        by_id = {str(record["image_id"]): record for record in records}
+        self._by_id = by_id if len(by_id) == len(records) else {}
+
+        # Tallies cover every scorable class. `evaluate` reports those that the model has.
+        self._tallied = scorable_classes(dataset_name, protocol)
+        self._isthing = torch.tensor([*(c.isthing for c in self._tallied), True])
+        self._from_truth = self._tally_indices(self._true_classes)
+        self._from_model: dict[Classes, Tensor] = {}
+
+        self._classes_given, metadata = bool(classes), {}
+        if not classes or isinstance(classes, str):
+            trained_on = str(classes or dataset_name)
+            classes, metadata = dataset_classes(trained_on), vars(MetadataCatalog.get(trained_on))
+        self._classes = classes
+        self._numberings = possible_numberings(classes, metadata)
+        if self._classes_given:
+            self._match(classes)
         self.reset()
 
     def reset(self) -> None:
-        self._tally = Tally(len(self._scored))
+        count = len(self._tallied)
+        self._progress = _Progress(Tally(count), {name: Tally(count) for name in self._numberings})
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for given, output in zip(inputs, outputs, strict=True):
             ids, segments = output["panoptic_seg"]
-            self._add(self._records[given["image_id"]], ids, partial(_as_label, segments=segments))
+            classes = output.get("classes")
+            if segments is None:  # this form has no `isthing`, so it is in a shared numbering
+                classes = classes or self._classes
+                divisor = MetadataCatalog.get(self._name).get("label_divisor", 1000)
+                ids, segments = _decode_label_divisor(ids, divisor)
+            truth, ids, counts = self._read_truth(self._record_of(given), ids)
+            ids = _segment_rows(ids, segments)
+            if classes:
+                indices = [int(segment["category_id"]) for segment in segments]
+                if not all(0 <= index <= len(classes) for index in indices):
+                    raise self._numbering_error("lie outside the expected classes")
+                self._progress.tally.add(truth, self._prediction(ids, indices, classes), counts)
+            else:
+                self._add_in_each_numbering(truth, ids, segments, counts)
 
     def add(self, record: Record, predicted: PanopticLabel) -> None:
         """Score a label in the model's classes against one of the dataset's records."""
-        self._add(record, predicted.ids, partial(PanopticLabel.of, classes=predicted.classes))
+        truth, ids, counts = self._read_truth(record, predicted.ids)
+        label = self._prediction(ids, predicted.classes.tolist(), self._classes)
+        self._progress.tally.add(truth, label, counts)
 
-    def _add(
-        self, record: Record, ids: Tensor, as_label: Callable[[Tensor], PanopticLabel]
-    ) -> None:
-        """Both labels are cut down to one pixel per run in which neither changes."""
+    def evaluate(self) -> dict[str, Scores] | None:
+        """Return the scores of all processes on the main one, and None on the others."""
+        parts: list[_Progress] = comm.all_gather(self._progress)
+        sums = torch.stack([part.tally.sums for part in parts]).sum(0) + self._settled_sums(parts)
+        if not comm.is_main_process():
+            return None
+        tables = set().union(*(part.model_classes for part in parts)) or {self._classes}
+        known = {c for t in tables for c in scored_classes(self._name, t, self._protocol.name)}
+        columns = [index for index, c in enumerate(self._tallied) if c in known]
+        scored, total = Classes(self._tallied[index] for index in columns), Tally(len(columns))
+        total.sums = sums[:, [*columns, -1]]
+        results = OrderedDict(
+            panoptic_seg=total.panoptic(scored.names, [c.isthing for c in scored]),
+            sem_seg=total.semantic(scored.names),
+        )
+        logger.debug("%s per class:\n%s", self._name, _class_table(results, scored.names))
+        return results
+
+    def _record_of(self, given: dict[str, Any]) -> Record:
+        image_id, file = given.get("image_id"), given.get("file_name")
+        if record := self._by_id.get(str(image_id)) or self._by_file.get(str(file)):
+            return record
+        raise UserError(f"{self._name}: no image has the image_id {image_id} or the file {file}")
+
+    def _tally_indices(self, classes: Classes) -> Tensor:
+        """Return each class's index in a tally, followed by that of the hidden background."""
+        indices = scored_numbers(self._name, classes, self._tallied)
+        return torch.tensor([*indices, len(self._tallied)])
+
+    def _match(self, classes: Classes) -> Tensor:
+        """Return `_tally_indices` of a model's classes. The first call logs what is scored."""
+        if (indices := self._from_model.get(classes)) is None:
+            scored = scored_classes(self._name, classes, self._protocol.name)
+            said = f"{self._name} is scored on {len(scored)} classes: {', '.join(scored.names)}"
+            if left_out := [c.name for c in self._true_classes if c not in scored]:
+                said += f"; not on {', '.join(left_out)}"
+            if self._has_background:
+                said += ". It annotates no stuff, so its unlabelled pixels count as background"
+            notable = left_out or self._protocol.name or self._has_background
+            log_once(said, logging.INFO if notable else logging.DEBUG)
+            indices = self._from_model[classes] = self._tally_indices(classes)
+        return indices
+
+    def _read_truth(self, record: Record, ids: Tensor) -> tuple[PanopticLabel, Tensor, Tensor]:
+        """Return the truth and `ids` with one pixel per run of both, and each run's length."""
         found = ids.cpu().numpy()
         runs: list[np.ndarray] = []
 
@@ -85,36 +173,80 @@ class PanopticEvaluator(COCOPanopticEvaluator):
             return true.take(runs[0][None])
 
         truth, (starts, counts) = read_label(record, pick), runs
-        predicted = as_label(torch.from_numpy(found.take(starts[None])))
-        if self._protocol.size:  # count the pixels that shrinking would leave of each run
+        if self._protocol.size:  # count the pixels of each run that remain after resizing
             kept = resample(torch.arange(found.size).view(found.shape), self._protocol.size)
             counts = np.diff(np.searchsorted(np.sort(kept, None), np.append(starts, found.size)))
-        truth, predicted = (
-            PanopticLabel.of(x.ids, numbers[x.classes], crowd=x.crowd).merge_stuff(self._isthing)
-            for x, numbers in ((truth, self._from_truth), (predicted, self._from_model))
-        )
+        unlabelled = truth.ids == UNKNOWN if self._has_background else None
+        truth = replace(truth, classes=self._from_truth[truth.classes]).merge_stuff(self._isthing)
         if self._protocol.void_others:
-            truth = truth.select(truth.classes < len(self._scored))
-        self._tally.add(truth, predicted, torch.from_numpy(counts))
+            truth = truth.select(truth.classes < len(self._tallied))
+        if unlabelled is not None:  # the background is a segment of the class that is not scored
+            truth = truth.append(torch.tensor([len(self._tallied)]))
+            truth = replace(truth, ids=truth.ids.masked_fill(unlabelled, len(truth)))
+        return truth, torch.from_numpy(found.take(starts[None])), torch.from_numpy(counts)
 
-    def evaluate(self) -> dict[str, Scores] | None:
-        parts = comm.all_gather(self._tally.sums)
-        if not comm.is_main_process():
-            return None
-        total, names = Tally(len(self._scored)), self._scored.names
-        total.sums = torch.stack(parts).sum(0)
-        results = OrderedDict(
-            panoptic_seg=total.panoptic(names, [c.isthing for c in self._scored]),
-            sem_seg=total.semantic(names),
+    def _prediction(self, ids: Tensor, indices: Sequence[int], classes: Classes) -> PanopticLabel:
+        """Return a label in the tally's classes, from each segment's index in `classes`."""
+        self._progress.model_classes.add(classes)
+        tallied = self._match(classes)[torch.tensor(indices, dtype=torch.int64)]
+        return PanopticLabel.of(ids, tallied).merge_stuff(self._isthing)
+
+    def _add_in_each_numbering(
+        self, truth: PanopticLabel, ids: Tensor, segments: Sequence[Segment], counts: Tensor
+    ) -> None:
+        """One image seldom shows which numbering a model uses, so keep every one that fits."""
+        progress = self._progress
+        progress.like_panoptic_fpn &= all(map(has_panoptic_fpn_fields, segments))
+        scored: dict[tuple[int, ...], Tally] = {}
+        for name, tally in list(progress.by_numbering.items()):
+            indices = class_indices(self._numberings[name], segments)
+            if indices is None:
+                del progress.by_numbering[name]
+                continue
+            if indices not in scored:
+                scored[indices] = Tally(len(self._tallied))
+                scored[indices].add(truth, self._prediction(ids, indices, self._classes), counts)
+            tally.sums += scored[indices].sums
+        if not progress.by_numbering:
+            raise self._numbering_error("fit no numbering of the expected classes")
+
+    def _settled_sums(self, parts: list[_Progress]) -> Tensor:
+        """Return the sums under the numbering that the outputs of all processes fit."""
+        sums = {
+            name: torch.stack([part.by_numbering[name].sums for part in parts]).sum(0)
+            for name in self._numberings
+            if all(name in part.by_numbering for part in parts)
+        }
+        if not sums:
+            raise self._numbering_error("fit no numbering of the expected classes")
+        if PANOPTIC_FPN in sums and all(part.like_panoptic_fpn for part in parts):
+            return sums[PANOPTIC_FPN]
+        if SHARED in sums and self._classes_given:
+            return sums[SHARED]
+        first, *others = sums.values()
+        if not all(torch.equal(first, other) for other in others):
+            raise self._numbering_error(f"could follow {' or '.join(sums)}")
+        return first
+
+    def _numbering_error(self, problem: str) -> UserError:
+        return UserError(
+            f"{self._name}: the predicted category ids {problem}; give PanopticEvaluator "
+            "classes=, the model's classes in its own order or the name of its training set"
         )
-        logger.debug("%s per class:\n%s", self._name, _class_table(results, names))
-        return results
 
 
-def _as_label(ids: Tensor, segments: Sequence[dict[str, Any]]) -> PanopticLabel:
-    rows = torch.zeros(max([int(ids.max()), *(s["id"] for s in segments)]) + 1, dtype=torch.int64)
-    rows[[int(s["id"]) for s in segments]] = torch.arange(1, len(segments) + 1)
-    return PanopticLabel.of(look_up(rows, ids), [int(s["category_id"]) for s in segments])
+def _decode_label_divisor(ids: Tensor, divisor: int) -> tuple[Tensor, list[Segment]]:
+    """Read Panoptic-DeepLab's output: class * `divisor` + instance per pixel, and -1 for void."""
+    values = [value for value in ids.unique().tolist() if value >= 0]
+    return ids + 1, [{"id": value + 1, "category_id": value // divisor} for value in values]
+
+
+def _segment_rows(ids: Tensor, segments: Sequence[Segment]) -> Tensor:
+    """Replace each id by its 1-based position in `segments`, and any other id by `UNKNOWN`."""
+    listed = [int(segment["id"]) for segment in segments]
+    rows = torch.zeros(max([0, int(ids.max()), *listed]) + 2, dtype=torch.int64)
+    rows[listed] = torch.arange(1, len(segments) + 1)
+    return look_up(rows, ids.masked_fill(ids < 0, len(rows) - 1))
 
 
 def _class_table(results: dict[str, Scores], names: list[str]) -> str:

@@ -15,7 +15,7 @@ Scores = dict[str, float]
 
 
 def segment_shares(scores: Scores) -> Scores:
-    """TP, FP and FN as percentages of their sum."""
+    """Return TP, FP and FN as percentages of their sum."""
     counts = {key: scores[key] for key in ("TP", "FP", "FN")}
     return {key: 100 * count / max(1, sum(counts.values())) for key, count in counts.items()}
 
@@ -34,7 +34,7 @@ class Tally:
     def add(
         self, truth: PanopticLabel, predicted: PanopticLabel, counts: Tensor | None = None
     ) -> None:
-        """`counts`: how many pixels each entry of the id maps stands for, if not one."""
+        """Add one image. `counts` are the pixels per entry of the id maps, by default one."""
         shape = len(truth) + 1, len(predicted) + 1
         pairs = torch.add(predicted.ids, truth.ids, alpha=shape[1]).flatten()
         weights = None if counts is None else counts.double()
@@ -45,30 +45,30 @@ class Tally:
 
         iou = overlap / (true_area[:, None] + area - overlap - on_void).clamp(min=1)
         matched = same & ~truth.crowd[:, None] & (iou > 0.5)
-        found, agreed = matched.any(1), overlap * same
-        excused = on_void + agreed[truth.crowd].sum(0) > area / 2
+        found, same_class_overlap = matched.any(1), overlap * same
+        ignored = on_void + same_class_overlap[truth.crowd].sum(0) > area / 2
 
         tp, fp, fn, iou_sum, intersection, union = self.sums
         tp.index_add_(0, truth.classes, found.double())
-        fp.index_add_(0, predicted.classes, (~matched.any(0) & ~excused & (area > 0)).double())
+        fp.index_add_(0, predicted.classes, (~matched.any(0) & ~ignored & (area > 0)).double())
         fn.index_add_(0, truth.classes, (~found & ~truth.crowd & (true_area > 0)).double())
         iou_sum.index_add_(0, truth.classes, (iou * matched).sum(1))
-        intersection.index_add_(0, truth.classes, agreed.sum(1))
-        union.index_add_(0, truth.classes, true_area - agreed.sum(1))
+        intersection.index_add_(0, truth.classes, same_class_overlap.sum(1))
+        union.index_add_(0, truth.classes, true_area - same_class_overlap.sum(1))
         union.index_add_(0, predicted.classes, area - on_void)
 
     def panoptic(self, names: list[str], isthing: list[bool]) -> Scores:
-        """Percentages under Detectron2's keys, and counts. Without any segment, a score is NaN."""
+        """Return percentages under Detectron2's keys, and counts. No segment gives NaN."""
         tp, fp, fn, iou_sum = self.sums[:4, :-1]
-        demand = tp + (fp + fn) / 2
-        sq = torch.where(demand > 0, iou_sum / tp.clamp(min=1), math.nan)
-        shares = {"PQ": 100 * iou_sum / demand, "SQ": 100 * sq, "RQ": 100 * tp / demand}
+        denominator = tp + (fp + fn) / 2
+        sq = torch.where(denominator > 0, iou_sum / tp.clamp(min=1), math.nan)
+        shares = {"PQ": 100 * iou_sum / denominator, "SQ": 100 * sq, "RQ": 100 * tp / denominator}
         counts = {"TP": tp, "FP": fp, "FN": fn}
         things = torch.tensor(isthing, dtype=torch.bool)
         scores: Scores = {}
         for suffix, group in (("", things | True), ("_th", things), ("_st", ~things)):
             scores |= {key + suffix: v[group].nanmean().item() for key, v in shares.items()}
-        scores["num_classes"] = int((demand > 0).sum())
+        scores["num_classes"] = int((denominator > 0).sum())
         scores |= {key: int(v.sum()) for key, v in counts.items()}
         for number, name in enumerate(names):
             scores |= {f"{key}-{name}": v[number].item() for key, v in shares.items()}
@@ -76,7 +76,7 @@ class Tally:
         return scores
 
     def semantic(self, names: list[str]) -> Scores:
-        """Void in the truth is left out. Void in a prediction is a miss."""
+        """Return IoUs. Void in the truth is left out, and void in a prediction is a miss."""
         iou = 100 * self.sums[4, :-1] / self.sums[5, :-1]
         per_class = {f"IoU-{name}": v for name, v in zip(names, iou.tolist(), strict=True)}
         return {"mIoU": iou.nanmean().item(), **per_class}

@@ -10,19 +10,20 @@ from typing import Any
 
 from PIL import ImageColor
 
+from ..utils.errors import UserError
 from ..utils.names import normalize_name
 
 
 @dataclass(frozen=True)
 class Category:
-    id: int  # the dataset's own number
+    id: int  # the category id in the dataset's files
     name: str
     isthing: bool
     color: tuple[int, ...]
 
     @property
     def key(self) -> str:
-        """What classes of different datasets are matched by."""
+        """The name without case or underscores, by which classes are matched."""
         return " ".join(normalize_name(self.name).replace("_", " ").split())
 
 
@@ -46,9 +47,12 @@ class Classes(tuple[Category, ...]):
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Classes:
+        """The inverse of `to_metadata`. `data.metadata` reads Detectron2's other forms."""
         rows = {}
         for kind in ("stuff", "thing"):
             for id_, index in metadata.get(f"{kind}_dataset_id_to_contiguous_id", {}).items():
+                if index in rows:
+                    raise UserError(f"{kind}_dataset_id_to_contiguous_id: {index} is used twice")
                 colors = metadata.get(f"{kind}_colors")
                 rows[index] = {
                     "id": id_,
@@ -59,7 +63,7 @@ class Classes(tuple[Category, ...]):
         return cls.from_coco(rows[index] for index in sorted(rows))
 
     def to_metadata(self) -> dict[str, Any]:
-        """Detectron2's standard panoptic form, in which things and stuff share one numbering."""
+        """Return Detectron2's panoptic metadata, with one numbering for things and stuff."""
         metadata: dict[str, Any] = {}
         for kind, isthing in (("stuff", False), ("thing", True)):
             metadata[f"{kind}_classes"] = self.names
@@ -74,10 +78,14 @@ class Classes(tuple[Category, ...]):
         return [c.name for c in self]
 
     @property
-    def background(self) -> int | None:
-        """The number of the hidden stuff class that a table without stuff is trained with.
+    def things(self) -> Classes:
+        return Classes(c for c in self if c.isthing)
 
-        There, unlabelled pixels are all that shows where a thing ends.
+    @property
+    def background(self) -> int | None:
+        """The index of the hidden background class, or None if the table has a stuff class.
+
+        A model of things only learns unlabelled pixels as this class, and never outputs it.
         """
         return len(self) if all(c.isthing for c in self) else None
 
@@ -87,6 +95,7 @@ class Classes(tuple[Category, ...]):
         return [c.isthing for c in self] + [False] * (self.background is not None)
 
     def same_as(self, other: Classes) -> bool:
+        """Whether both tables have the same names and kinds in the same order."""
         return [(c.key, c.isthing) for c in self] == [(c.key, c.isthing) for c in other]
 
     def ordered_like(self, other: Classes) -> Classes | None:
@@ -96,13 +105,13 @@ class Classes(tuple[Category, ...]):
         return Classes(map(by_name.__getitem__, wanted)) if set(wanted) == set(by_name) else None
 
     def numbers_in(self, other: Classes) -> list[int]:
-        """For each class, its number in `other`, or -1 if no class there has its name."""
+        """Return each class's index in `other`, or -1 if no class there has its name."""
         numbers = {c.key: index for index, c in enumerate(other)}
         return [numbers.get(c.key, -1) for c in self]
 
 
 def whole_number(value: Any) -> int:
-    """7 from 7, 7.0 or "7", as JSON writers variously put it."""
+    """Parse an integer that may be written as 7, 7.0 or "7"."""
     if type(value) is int:
         return value
     if not float(value).is_integer():
@@ -111,6 +120,9 @@ def whole_number(value: Any) -> int:
 
 
 def flag(value: Any) -> bool:
+    """Parse a boolean that may be written as a number or a word."""
+    if type(value) in (bool, int) and value in (0, 1):
+        return bool(value)
     truth = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
     if (text := str(value).strip().lower()) not in truth:
         raise ValueError(f"{value!r} is neither 0 nor 1")
@@ -118,7 +130,7 @@ def flag(value: Any) -> bool:
 
 
 def _color(given: Any, index: int) -> tuple[int, ...]:
-    """Colours only serve drawing, so one that cannot be read is replaced."""
+    """Parse an RGB colour. A missing or invalid one is replaced, since it is only drawn."""
     with suppress(ValueError, TypeError):
         color = ImageColor.getrgb(given) if isinstance(given, str) else tuple(map(int, given))
         if len(color) in (3, 4) and min(color) >= 0 and max(color) <= 255:

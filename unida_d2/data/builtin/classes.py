@@ -1,4 +1,4 @@
-"""The one table of street classes, and each dataset's numbers for them."""
+"""The Cityscapes classes, and the ids that other street datasets give them."""
 
 from dataclasses import dataclass, field, replace
 
@@ -39,11 +39,11 @@ CROSS_CITY = streets_without("wall", "fence", "pole", "terrain", "truck", "train
 
 @dataclass(frozen=True)
 class Coding:
-    """A dataset's classes, and which of them each number in its files is. Others are void."""
+    """A dataset's classes, and the class of each code in its label files. Others are void."""
 
     classes: Classes
     by_code: dict[int, Category]
-    # For a class that is coarser than a model's: the names of the classes that it takes in.
+    # For a class that groups several Cityscapes classes: their names.
     members: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
@@ -52,7 +52,7 @@ def by_id(classes: Classes) -> Coding:
 
 
 def without_instances(classes: Classes) -> Classes:
-    """Where instances were not told apart, every class is stuff."""
+    """Mark every class as stuff, for a dataset that has only semantic labels."""
     return Classes(replace(c, isthing=False) for c in classes)
 
 

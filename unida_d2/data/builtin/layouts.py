@@ -1,4 +1,4 @@
-"""Every split of every download, by name."""
+"""The folder layouts of the supported public datasets, by split name."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _CITIES = ("Rio", "Rome", "Taipei", "Tokyo")
 def _by_city(
     name: str, download: Download, ending: str, pictures: str = "leftImg8bit"
 ) -> Iterator[tuple[str, Split]]:
-    """Cityscapes' tree, which IDD shares. No test split has real labels."""
+    """Yield the splits of Cityscapes' layout, which IDD shares. Test splits are unlabelled."""
     for use in ("train", "val", "test"):
         labels = () if use == "test" else ((f"gtFine/{use}", ending),)
         yield f"{name}_{use}", Split(download, f"{pictures}/{use}", labels)
@@ -90,7 +90,7 @@ SPLITS = dict(_splits())
 
 
 def _candidates(root: Path) -> dict[str, Split]:
-    """One look at `root`, which may hold a million pictures, rules most splits out."""
+    """Return the splits whose top folder is in `root`. This lists `root` only once."""
     names = {normalize_name(name) for name in os.listdir(root)} if root.is_dir() else set()
     return {
         n: split
@@ -100,7 +100,7 @@ def _candidates(root: Path) -> dict[str, Split]:
 
 
 def splits_in(root: Path) -> list[str]:
-    """The splits whose pictures `root` holds. Of equal ones, the first."""
+    """Return the splits whose pictures are in `root`, without aliases of the same split."""
     found: dict[tuple[str, str], str] = {}
     for name, split in _candidates(root).items():
         if split.is_in(root):
@@ -109,5 +109,5 @@ def splits_in(root: Path) -> list[str]:
 
 
 def is_download(root: Path) -> bool:
-    """Pictures alone are only pictures, whatever their folders are called."""
+    """Whether `root` has both pictures and labels in the layout of a known dataset."""
     return any(split.has_labels_in(root) for split in _candidates(root).values())

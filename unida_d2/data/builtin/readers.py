@@ -1,4 +1,4 @@
-"""One reader per label format. Each gives a map of values, and what a value means."""
+"""Decoders for the label files of the public datasets. See `Decoded` for their result."""
 
 import logging
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ...utils.errors import UserError, as_user_error
+from ..formats.cache import Decoded
 from ..formats.coco.annotations import fields_of, read_json
 from ..io.id_maps import colour_ids, read_values
 from ..io.images import DAMAGE, MAX_PIXELS, open_picture
@@ -15,10 +16,6 @@ from .classes import IDD
 
 logger = logging.getLogger(__name__)
 
-# From a value to the dataset's class number, and whether the value stands for one instance.
-# A thing that is not one instance is a crowd.
-Meaning = Callable[[int], tuple[int, bool]]
-Decoded = tuple[np.ndarray, Meaning]
 Reader = Callable[..., Decoded]  # takes the picture's path, then those of its label files
 
 _SHIFT = 16  # where a value is class << _SHIFT | instance
@@ -71,7 +68,7 @@ def class_ids(picture: str, label: str) -> Decoded:
 
 
 def gta5(picture: str, label: str) -> Decoded:
-    """Sixty of the download's labels have another size than their picture."""
+    """Read class ids, resized to the picture: sixty GTA5 labels have another size."""
     values, meaning = class_ids(picture, label)
     with open_picture(picture) as opened:
         size = opened.size
@@ -82,7 +79,7 @@ def gta5(picture: str, label: str) -> Decoded:
 
 
 def synthia(picture: str, label: str) -> Decoded:
-    """OpenCV reads these files, since Pillow keeps only the upper 8 of their 16 bits."""
+    """Read a 16-bit colour label with OpenCV, since Pillow keeps only its upper 8 bits."""
     open_picture(label).close()
     bgr = cv2.imdecode(np.fromfile(label, np.uint8), cv2.IMREAD_UNCHANGED)
     if bgr is None:
@@ -107,7 +104,7 @@ def viper(picture: str, class_file: str, instance_file: str) -> Decoded:
 
 
 def idd(picture: str, label: str) -> Decoded:
-    """Polygons are painted in the file's order."""
+    """Draw the polygons in the file's order, so that later ones cover earlier ones."""
     content, ids = read_json(label), {c.name: c.id for c in IDD.classes}
     ids |= dict.fromkeys(_IDD_VOID, 0)
     with fields_of(label):

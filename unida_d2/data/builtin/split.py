@@ -1,4 +1,4 @@
-"""One split of a download: which pictures it has, and which label files go with each."""
+"""Lists the pictures of one split of a public dataset, and pairs them with label files."""
 
 import logging
 import os
@@ -6,19 +6,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ...utils.errors import ErrorHandler, UserError, log_once, raise_error
+from ..formats.cache import Frame
 from ..io.folders import datasets_root, files_below, inside
 from ..io.images import is_picture
 from .classes import Coding
 from .readers import Reader
-
-
-class Frame(NamedTuple):
-    name: str  # the picture's path without its suffix: base names repeat in several sets
-    picture: str  # from the pictures' folder
-    labels: tuple[str, ...]  # whole paths
 
 
 @dataclass(frozen=True)
@@ -30,7 +24,7 @@ class Download:
     names: str  # matches a frame's name; its group is the name that the label files share
     sparse: bool = False  # labels come for some of the pictures only
     blank: tuple[str, ...] = ()  # frames that the download has no real picture for
-    # Tells it from other data in the same layout, by the path of one label.
+    # Given one label's path, tells this dataset from others that have the same layout.
     recognise: Callable[[str], bool] = bool
 
     def root(self) -> Path:
@@ -45,7 +39,7 @@ class Split:
     labels: tuple[tuple[str, str], ...] = ()  # per label file: its folder, and its name's ending
 
     def picture_files(self, root: Path) -> list[str]:
-        """No label file is looked at."""
+        """Return the paths of the pictures, without listing the labels."""
         folder = inside(root, self.pictures)
         return [os.path.join(folder, file) for _, file, _ in self._pictures(root)]
 
@@ -65,9 +59,10 @@ class Split:
                 report(UserError(f"{root / folder / key}{ending}: missing, but {file} needs it"))
         if self.download.sparse and len(frames) < len(pictures):
             log_once(f"{root / self.pictures}: {len(frames)} of {len(pictures)} have labels")
-        if idle := sets[0].keys() - {key for *_, key in pictures} - set(self.download.blank):
+        if unpaired := sets[0].keys() - {key for *_, key in pictures} - set(self.download.blank):
             log_once(
-                f"{len(idle)} labels have no picture, such as {sets[0][min(idle)]}", logging.WARNING
+                f"{len(unpaired)} labels have no picture, such as {sets[0][min(unpaired)]}",
+                logging.WARNING,
             )
         return frames
 
@@ -88,7 +83,7 @@ class Split:
                 yield match[0], file, match[1]
 
     def _pictures(self, root: Path) -> list[tuple[str, str, str]]:
-        """Each frame's name, file and label name. Of a JPEG and a PNG, the PNG is taken."""
+        """Return each frame's name, file and label name. A PNG is preferred to a JPEG."""
         folder, download = inside(root, self.pictures), self.download
         files = files_below(folder)
         found = {row[0]: row for row in self._matches(files)}

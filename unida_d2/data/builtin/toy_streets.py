@@ -72,7 +72,7 @@ def _background(canvas: _Canvas, horizon: float) -> None:
 
 
 def _thing(canvas: _Canvas, number: int, x: float, y: float, unit: float) -> None:
-    """Stands at (x, y). Parts are given in `unit`s, left and right of x and above y."""
+    """Draw an object that stands at (x, y). Its parts are measured from there in `unit`s."""
 
     def part(
         shape: str, left: float, top: float, right: float, bottom: float, color: tuple[int, ...]
@@ -100,7 +100,7 @@ def _thing(canvas: _Canvas, number: int, x: float, y: float, unit: float) -> Non
 
 
 def _at_dusk(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Dim orange light, haze that thickens towards the sky, and sensor noise."""
+    """Add dim orange light, haze that thickens towards the sky, and sensor noise."""
     late = rng.uniform(0.3, 1)
     lit = picture * (1 - late * np.array([0.2, 0.4, 0.5]))
     haze = late * np.linspace(0.55, 0.25, HEIGHT)[:, None, None]
@@ -122,7 +122,7 @@ def scene(rng: np.random.Generator, dusk: bool = False) -> tuple[np.ndarray, Pan
 
 
 def write(folder: Path, count: int, seed: int, dusk: bool = False, labelled: bool = True) -> None:
-    """A COCO panoptic set, or a plain folder of pictures."""
+    """Write `count` scenes as a COCO panoptic set, or as a plain folder of pictures."""
     rng, pictures = np.random.default_rng(seed), folder / "images" if labelled else folder
     pictures.mkdir(parents=True, exist_ok=True)
     with writing(folder, CLASSES) if labelled else nullcontext() as writer:

@@ -1,23 +1,19 @@
-"""Reads all of a dataset, and notes what it holds and what is wrong with it."""
+"""Collects the statistics and the problems of a dataset, for `unida-d2 check`."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
-from detectron2.data import DatasetCatalog, MetadataCatalog
 from PIL import Image, ImageDraw, ImageOps
 
 from ...structures import Classes, PanopticLabel, Size
 from ...utils.errors import UserError, handle_errors
 from ...utils.sequences import spread
-from ..catalog import BUILT_IN, catalog_records, separated_set
-from ..formats.base import Dataset, PictureFolder
-from ..formats.coco.annotations import Record
-from ..formats.coco.layout import Layout
+from ..annotations import SegmentCounts, has_background
+from ..formats.base import Dataset, Record
 from ..io.images import read_picture
 from ..io.overlay import overlay
 from ..io.parallel import in_parallel
-from ..locate import parts_of
 from ..pairs import read_pair
 
 _COLUMNS, _ROWS, _CELL, _LINE = 3, 4, (512, 288), 16  # of the contact sheet
@@ -27,12 +23,15 @@ _COLUMNS, _ROWS, _CELL, _LINE = 3, 4, (512, 288), 16  # of the contact sheet
 class Survey:
     name: str
     problems: list[UserError] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    has_background: bool = False
     records: list[Record] = field(default_factory=list)  # those without a problem
     classes: Classes = field(default_factory=Classes)
     sizes: Counter[Size] = field(default_factory=Counter)
-    # Per class number: the images that have it, its segments, and its pixels.
+    # Per class number: the images that have it, its segments, its crowds, and its pixels.
     images: Counter[int] = field(default_factory=Counter)
     segments: Counter[int] = field(default_factory=Counter)
+    crowds: Counter[int] = field(default_factory=Counter)
     pixels: Counter[int] = field(default_factory=Counter)
 
     @property
@@ -40,38 +39,23 @@ class Survey:
         return sum(height * width * count for (height, width), count in self.sizes.items())
 
 
-def datasets_named(name: str) -> dict[str, Dataset | None]:
-    """None stands for an entry of Detectron2's catalog that another reader fills."""
-    if name in DatasetCatalog:
-        return {name: BUILT_IN.get(name) or separated_set(name)}
-    return dict(parts_of(name))
-
-
-def survey(name: str, dataset: Dataset | None) -> Survey:
+def survey(name: str, dataset: Dataset) -> Survey:
+    """Read every picture and label of `dataset`, and collect its problems instead of raising."""
     found = Survey(name)
     report = found.problems.append
-    if isinstance(dataset, PictureFolder):
-        layout = Layout.in_folder(dataset.folder.parent)
-        if (
-            layout.images == dataset.folder
-            and layout.labels.is_dir()
-            and not layout.json_file.exists()
-        ):
-            report(UserError(f"{layout.json_file}: missing, so {layout.labels} cannot be read"))
     with handle_errors(report):
-        records, metadata = (
-            dataset.load(report)
-            if dataset
-            else (catalog_records(name), vars(MetadataCatalog.get(name)))
-        )
+        records, metadata = dataset.load(report)
         if records and "pan_seg_file_name" in records[0]:
             found.classes = Classes.from_metadata(metadata)
-        for record, (size, areas) in in_parallel(_measure, records, f"checking {name}", report):
+            found.has_background = has_background(found.classes, records)
+            found.warnings += SegmentCounts(found.classes, records).warnings()
+        for record, (size, rows) in in_parallel(_measure, records, f"checking {name}", report):
             found.records.append(record)
             found.sizes[size] += 1
-            found.images.update({number for number, _ in areas})
-            for number, area in areas:
+            found.images.update({number for number, _, _ in rows})
+            for number, area, crowd in rows:
                 found.segments[number] += 1
+                found.crowds[number] += crowd
                 found.pixels[number] += area
     return found
 
@@ -82,18 +66,20 @@ def _read(record: Record) -> tuple[np.ndarray, PanopticLabel | None]:
     return read_picture(record["file_name"]), None
 
 
-def _measure(record: Record) -> tuple[Size, list[tuple[int, int]]]:
+def _measure(record: Record) -> tuple[Size, list[tuple[int, int, bool]]]:
+    """Return a picture's size, and the class, area and crowd flag of each of its segments."""
     picture, label = _read(record)
-    rows = () if label is None else zip(label.classes.tolist(), label.areas().tolist(), strict=True)
+    columns = () if label is None else (label.classes, label.areas(), label.crowd)
+    rows = zip(*(column.tolist() for column in columns), strict=True)
     return (picture.shape[0], picture.shape[1]), list(rows)
 
 
 def contact_sheet(found: Survey) -> Image.Image:
-    """Overlays from all over the dataset, above a key to the colours."""
+    """Draw evenly spaced pictures with their labels, above a legend of the class colours."""
     records, (width, height) = spread(found.records, _COLUMNS * _ROWS), _CELL
     top, per_line = -(-len(records) // _COLUMNS) * (height + _LINE), _COLUMNS * 4
-    key_height = -(-len(found.classes) // per_line) * _LINE
-    sheet = Image.new("RGB", (_COLUMNS * width, top + key_height), "white")
+    legend_height = -(-len(found.classes) // per_line) * _LINE
+    sheet = Image.new("RGB", (_COLUMNS * width, top + legend_height), "white")
     draw = ImageDraw.Draw(sheet)
     for index, record in enumerate(records):
         picture, label = _read(record)

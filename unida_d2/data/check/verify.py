@@ -1,29 +1,35 @@
-"""Makes sure that a bad file stops a run before its first step.
+"""Reads every file of a run's datasets, so that a bad one stops the run before its first step.
 
-A dataset is read in full once. While none of its files changes, later runs only look at their
-sizes and dates.
+A marker in the cache records each dataset that passed. Later runs skip the reading while the
+sizes and dates of its files are unchanged.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ...utils.errors import UserError
+from ...utils.errors import UserError, log_once
 from ...utils.files import cache_root, digest, stamp, write_text
-from ..catalog import labelled_records, picture_files
-from ..formats.coco.annotations import Record
+from ..annotations import SegmentCounts
+from ..catalog import dataset_classes, labelled_records, picture_files
+from ..formats.base import Record
 from ..io.images import read_picture
 from ..io.parallel import in_parallel
 from ..pairs import read_pair
 
 
 def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
+    """Raise a `UserError` at the first bad file, and warn of doubtful annotations."""
     # List everything first: a misspelt name should not wait for the other datasets' files.
     sets = [(name, [{"file_name": file} for file in picture_files(name)]) for name in unlabelled]
     sets = [(name, labelled_records(name)) for name in dict.fromkeys(labelled)] + sets
     for name, records in sets:
-        seal = cache_root() / "checked" / digest(_stamps(records))
+        if "segments_info" in records[0]:
+            for warning in SegmentCounts(dataset_classes(name), records).warnings():
+                log_once(f"{name}: {warning}", logging.WARNING)
+        marker = cache_root() / "checked" / digest(_stamps(records))
         with suppress(OSError):
-            if seal.exists():
+            if marker.exists():
                 continue
         try:
             for _ in in_parallel(_read, records, f"checking {name}"):
@@ -31,7 +37,7 @@ def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
         except UserError as problem:
             raise UserError(f"{problem} (`unida-d2 check` lists every problem)") from problem
         with suppress(UserError, OSError):  # without a cache, the next run reads them again
-            write_text(seal, name)
+            write_text(marker, name)
 
 
 def _stamps(records: list[Record]) -> Iterator[str]:
@@ -40,6 +46,8 @@ def _stamps(records: list[Record]) -> Iterator[str]:
         if "pan_seg_file_name" in record:
             yield stamp(record["pan_seg_file_name"])
             yield str([segment["id"] for segment in record["segments_info"]])
+            if record.get("unlisted_ids_are_void"):  # a more lenient check
+                yield "unlisted_ids_are_void"
 
 
 def _read(record: Record) -> None:

@@ -1,100 +1,69 @@
-"""The kinds of dataset that this package reads itself."""
+"""The interfaces of a dataset and of a label format, and the registry of formats."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from bisect import insort
 from pathlib import Path
 from typing import Any
 
 from ...structures import Classes
 from ...utils.errors import ErrorHandler, raise_error
-from ..builtin import prepare
-from ..builtin.layouts import SPLITS
-from ..io.images import list_pictures
-from .coco import annotations as coco_json
-from .coco.annotations import Record
-from .coco.layout import Layout
+
+Record = dict[str, Any]  # one image, as a Detectron2 dataset dict
+Metadata = dict[str, Any]
 
 
 class Dataset(ABC):
-    """Nothing is read until it is asked for."""
+    """A set of pictures, with or without labels. Constructing one reads no picture or label."""
+
+    # True for a public dataset that is known to annotate stuff, so that none of its labels has to
+    # be read to find that out.
+    known_to_annotate_stuff = False
 
     @property
     @abstractmethod
-    def labelled(self) -> bool: ...
+    def labelled(self) -> bool:
+        """Whether the records have panoptic labels."""
 
     @abstractmethod
     def pictures(self) -> list[str]:
-        """The picture files. No label image is read."""
+        """Return the paths of the pictures, without reading any label image."""
 
     @abstractmethod
-    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], dict[str, Any]]:
-        """Records and metadata in Detectron2's standard form."""
+    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], Metadata]:
+        """Return Detectron2 dataset dicts, and metadata as `panoptic_metadata` makes it.
 
-    def _unlabelled(self) -> tuple[list[Record], dict[str, Any]]:
-        return [{"file_name": file, "image_id": file} for file in self.pictures()], {}
+        A problem with one picture goes to `report`. If that returns, the picture is left out.
+        """
+
+    def unlabelled_records(self) -> list[Record]:
+        return [{"file_name": file, "image_id": file} for file in self.pictures()]
 
 
-def panoptic_metadata(classes: Classes) -> dict[str, Any]:
+class Format(ABC):
+    """Recognises the datasets that are stored in one label format."""
+
+    # Formats are tried from the lowest number up. The built-in ones have 10 or more.
+    order = 0
+
+    @abstractmethod
+    def find(self, path: Path) -> dict[str, Dataset]:
+        """Return the datasets in a file or folder by split name, or {} for another format."""
+
+    def splits(self, path: Path) -> dict[str, Dataset]:
+        """Return the datasets that PATH@SPLIT can select."""
+        return self.find(path)
+
+
+FORMATS: list[Format] = []  # in the order in which they are tried
+
+
+def register_format[F: type[Format]](format_class: F) -> F:
+    """Class decorator that adds a format to `FORMATS`."""
+    insort(FORMATS, format_class(), key=lambda entry: entry.order)
+    return format_class
+
+
+def panoptic_metadata(classes: Classes) -> Metadata:
+    """Return Detectron2's metadata for records whose `category_id` is an index into `classes`."""
     fixed = {"evaluator_type": "coco_panoptic_seg", "ignore_label": 255, "label_divisor": 1000}
     return fixed | classes.to_metadata()
-
-
-def _paths(layout: Layout) -> dict[str, str]:
-    return {
-        "panoptic_json": str(layout.json_file),
-        "panoptic_root": str(layout.labels),
-        "image_root": str(layout.images),
-    }
-
-
-@dataclass(frozen=True)
-class PictureFolder(Dataset):
-    folder: Path
-    labelled = False
-
-    def pictures(self) -> list[str]:
-        return [str(file) for file in list_pictures(self.folder)]
-
-    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], dict[str, Any]]:
-        return self._unlabelled()
-
-
-@dataclass(frozen=True)
-class CocoSet(Dataset):
-    layout: Layout
-    labelled = True
-
-    def pictures(self) -> list[str]:
-        """Those that the JSON lists: other sets may share their folder."""
-        return coco_json.picture_files(self.layout)
-
-    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], dict[str, Any]]:
-        records, classes = coco_json.load(self.layout, report)
-        return records, panoptic_metadata(classes) | _paths(self.layout)
-
-
-@dataclass(frozen=True)
-class DownloadedSplit(Dataset):
-    name: str  # in SPLITS
-    folder: Path | None = None  # None: its usual place under DETECTRON2_DATASETS
-
-    @property
-    def labelled(self) -> bool:
-        return bool(SPLITS[self.name].labels)
-
-    @property
-    def root(self) -> Path:
-        return self.folder or SPLITS[self.name].download.root()
-
-    def class_metadata(self) -> dict[str, Any]:
-        coding = SPLITS[self.name].download.coding
-        return panoptic_metadata(coding.classes) | {"class_members": coding.members}
-
-    def pictures(self) -> list[str]:
-        return SPLITS[self.name].picture_files(self.root.resolve())
-
-    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], dict[str, Any]]:
-        if not self.labelled:
-            return self._unlabelled()
-        records, layout = prepare.load(self.name, SPLITS[self.name], self.root, report)
-        return records, self.class_metadata() | _paths(layout)

@@ -1,12 +1,15 @@
-"""Finds files as people leave them: among strays, and spelt as another system spelt them."""
+"""Lists and finds files, skipping hidden ones and allowing for other systems' spellings."""
 
+import logging
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from ...utils.errors import UserError, as_user_error
+from ...utils.errors import UserError, as_user_error, log_once
 from ...utils.names import normalize_name
+from .splits import split_words
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
@@ -20,13 +23,13 @@ def visible(name: str) -> bool:
 
 
 def entries(folder: Path) -> list[Path]:
-    """What is directly in `folder`, if that is one."""
+    """Return the visible entries of `folder`, sorted, or [] if it is not a folder."""
     with as_user_error(folder, OSError):
         return sorted(p for p in folder.iterdir() if visible(p.name)) if folder.is_dir() else []
 
 
 def inside(folder: Path, path: str) -> Path:
-    """`folder / path`, in the letter case that is on the disk."""
+    """Return `folder / path`, in the letter case that it has on the disk."""
     for name in path.split("/"):
         if folder.is_dir() and not (folder / name).exists():
             with as_user_error(folder, OSError):
@@ -39,7 +42,7 @@ def inside(folder: Path, path: str) -> Path:
 
 
 def files_below(folder: Path) -> list[str]:
-    """The paths from `folder` to all its files, with "/". Hidden ones are passed over."""
+    """Return the relative paths, with "/", of all visible files in `folder` and below."""
 
     def unreadable(error: OSError) -> None:
         raise UserError(f"{error.filename}: {error.strerror}")
@@ -60,14 +63,25 @@ def files_below(folder: Path) -> list[str]:
 
 
 class FileIndex:
-    """Finds the file that a JSON file means by a name."""
+    """Resolves the file names in an annotation file to the files in a folder.
 
-    def __init__(self, folder: Path, files: list[str]) -> None:
+    `splits` are the `split_words` of the annotation file, and `other_splits` are the names of
+    further folders that hold other splits. A name is never guessed into another split's folder.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        files: list[str],
+        splits: Collection[str] = (),
+        other_splits: Collection[str] = (),
+    ) -> None:
         self.folder, self.files = folder, set(files)
-        self.asked_as: dict[str, str] = {}
+        self.splits, self.other_splits = set(splits), set(other_splits)
+        self.asked_as: dict[str, str] = {}  # per file found, the name that it was asked for by
 
     def find(self, name: str) -> str:
-        """The path as written; or else the one file that differs least from it.
+        """Return the path of the file `name`, or else of the one file that differs least.
 
         It may differ in letter case, in its suffix, or in the folders that it starts with.
         """
@@ -79,6 +93,36 @@ class FileIndex:
             raise UserError(f"{self.folder}: {first} and {name} are listed, but only {file} exists")
         return os.path.join(self.folder, file)
 
+    def log_guesses(self, annotation_file: Path) -> None:
+        """Log how many names were matched to a file with another suffix or in another folder."""
+        guesses = [
+            (name, file)
+            for file, name in self.asked_as.items()
+            if name != file and normalize_name(name).removeprefix("./") != normalize_name(file)
+        ]
+        deeper = [(n, f) for n, f in guesses if f.count("/") > normalize_name(n).count("/")]
+        if guesses:
+            name, file = (deeper or guesses)[0]
+            log_once(
+                f"{annotation_file}: {len(guesses)} file names were guessed, such as "
+                f"{os.path.join(self.folder, file)} for {name}",
+                logging.WARNING if deeper else logging.INFO,
+            )
+
+    def _in_other_split(self, file: str, named_folders: list[str]) -> bool:
+        """Whether `file` lies in a split's folder that neither the name nor its JSON names."""
+        named = split_words(named_folders[-1]) if named_folders else set()
+        wanted = named or self.splits
+        folders = normalize_name(file).split("/")[:-1]
+        if named:  # val/x.png is not the x.png directly in a folder called train
+            folders = folders or [normalize_name(self.folder.name)]
+        return any(
+            folder in self.other_splits
+            or (wanted and (own := split_words(folder)) and not own & wanted)
+            for folder in folders
+            if folder not in named_folders
+        )
+
     def _nearest(self, name: str) -> str:
         written = name.replace("\\", "/").removeprefix("./")
         if os.path.isfile(os.path.join(self.folder, written)):
@@ -88,9 +132,19 @@ class FileIndex:
         whole, stems, endings = self._tables
         options = [whole.get(tail) for tail in tails]
         options += [stems.get(stem) for t in tails for stem in (t, os.path.splitext(t)[0])]
-        if len(parts) == 1:  # folders that are named must not be contradicted
+        if len(parts) == 1:  # only a bare name may match a file in any subfolder
             options += [endings.get(parts[0]), endings.get(os.path.splitext(parts[0])[0])]
-        found = next(filter(None, options), [written])  # whoever reads it says that it is missing
+        found = [written]  # if nothing fits, reading the file reports that it is missing
+        if candidates := list(filter(None, options)):
+            allowed = (
+                [f for f in c if not self._in_other_split(f, parts[:-1])] for c in candidates
+            )
+            found = next(filter(None, allowed), [])
+        if not found:
+            raise UserError(
+                f"{self.folder}: {name} is missing, and {min(candidates[0])} is in the folder of "
+                "another split; if that file is meant, list it with its folder"
+            )
         if len(found) > 1:
             raise UserError(f"{self.folder}: {name} could be {' or '.join(sorted(found)[:2])}")
         return found[0]

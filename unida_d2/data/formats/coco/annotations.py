@@ -1,4 +1,4 @@
-"""Reads the JSON file of a COCO panoptic set, as any tool may have written it."""
+"""Reads the JSON file of a COCO panoptic set, allowing for how different tools write it."""
 
 import gc
 import json
@@ -20,11 +20,11 @@ from ....utils.errors import (
     log_once,
     raise_error,
 )
-from ...io.folders import FileIndex, files_below
+from ...io.folders import files_below
 from ...io.images import is_picture, pictures_below
+from ..base import Record
 from .layout import Layout
 
-Record = dict[str, Any]  # one image in Detectron2's standard form
 MAX_JSON_BYTES = 2 * 2**30  # COCO's train set has a tenth of this
 
 
@@ -37,7 +37,7 @@ def read_json(path: str | Path) -> Any:
 
 @contextmanager
 def without_collector() -> Iterator[None]:
-    """Looking for garbage among a million new dictionaries takes as long as making them."""
+    """Pause the garbage collector, which doubles the time to create many dictionaries."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -49,7 +49,7 @@ def without_collector() -> Iterator[None]:
 
 @contextmanager
 def fields_of(subject: object) -> Iterator[None]:
-    """Blame `subject` for a field that is missing, or of the wrong kind."""
+    """Turn a missing or mistyped field into a `UserError` that names `subject`."""
     with as_user_error(subject, ValueError, TypeError, AttributeError, OverflowError):
         try:
             yield
@@ -58,7 +58,7 @@ def fields_of(subject: object) -> Iterator[None]:
 
 
 def load(layout: Layout, report: ErrorHandler = raise_error) -> tuple[list[Record], Classes]:
-    """The records and classes of a labelled set. Classes are numbered in the order of their ids."""
+    """Return a set's records and classes. Classes are numbered in the order of their ids."""
     with without_collector(), fields_of(layout.json_file):
         content = read_json(layout.json_file)
         if not isinstance(content, dict):
@@ -70,27 +70,30 @@ def load(layout: Layout, report: ErrorHandler = raise_error) -> tuple[list[Recor
                 records.append(reader.record(image, annotation))
         if not content["annotations"]:
             raise ValueError("it lists no images")
-    reader.mention_unused(records)
+    reader.pictures.log_guesses(layout.json_file)
+    reader.labels.log_guesses(layout.json_file)
+    reader.warn_of_unused_pictures(records)
     return records, reader.classes
 
 
 def picture_files(layout: Layout) -> list[str]:
-    """The pictures that the JSON lists, whether or not their labels are there."""
-    index = FileIndex(layout.images, pictures_below(layout.images))
+    """Return the pictures that the JSON lists, whether or not their labels exist."""
+    index = layout.file_index(layout.images, pictures_below(layout.images))
     with without_collector(), fields_of(layout.json_file):
         pairs = _pairs({"annotations": [], **read_json(layout.json_file)})
         if files := sorted(index.find(_picture_name(*pair)) for pair in pairs):
+            index.log_guesses(layout.json_file)
             return files
         raise ValueError("it lists no images")
 
 
 def _picture_name(image: Record, annotation: Record) -> str:
     name: str = image.get("file_name") or os.path.splitext(annotation["file_name"])[0]
-    return name.replace("_gtFine_leftImg8bit", "_leftImg8bit")  # a slip of Cityscapes' converter
+    return name.replace("_gtFine_leftImg8bit", "_leftImg8bit")  # a bug in cityscapesscripts
 
 
 def _pairs(content: Record) -> Iterator[tuple[Record, Record]]:
-    """Each image with its annotation. One that is missing is empty."""
+    """Yield each image with its annotation, which is {} if it has none."""
     images, annotations = content.get("images") or [], content["annotations"]
     joined = all("id" in i for i in images) and all("image_id" in a for a in annotations)
 
@@ -98,8 +101,8 @@ def _pairs(content: Record) -> Iterator[tuple[Record, Record]]:
         value = entry[field] if joined else os.path.splitext(entry["file_name"])[0]
         return str(whole_number(value) if isinstance(value, float) else value)
 
-    _check_unique("image id", (key(image, "id") for image in images))
-    _check_unique("annotation of image", (key(a, "image_id") for a in annotations))
+    check_unique("image id", (key(image, "id") for image in images))
+    check_unique("annotation of image", (key(a, "image_id") for a in annotations))
     waiting = {key(annotation, "image_id"): annotation for annotation in annotations}
     for image in images:
         name = key(image, "id")
@@ -114,17 +117,19 @@ class _Reader:
         self.classes = Classes.from_coco(sorted(categories, key=lambda c: whole_number(c["id"])))
         if not self.classes:
             raise ValueError("it lists no categories")
-        _check_unique("category id", (c.id for c in self.classes))
-        _check_unique("category name", (c.key for c in self.classes))
+        check_unique("category id", (c.id for c in self.classes))
+        check_unique("category name", (c.key for c in self.classes))
         self.numbers = {c.id: number for number, c in enumerate(self.classes)}
-        self.pictures = FileIndex(layout.images, pictures_below(layout.images))
-        self.labels = FileIndex(layout.labels, list(filter(is_picture, files_below(layout.labels))))
+        self.pictures = layout.file_index(layout.images, pictures_below(layout.images))
+        self.labels = layout.file_index(
+            layout.labels, list(filter(is_picture, files_below(layout.labels)))
+        )
 
     def record(self, image: Record, annotation: Record) -> Record:
         if not annotation:
             raise ValueError("it has no annotation")
         segments = [self._segment(segment) for segment in annotation["segments_info"] or ()]
-        _check_unique("segment id", (segment["id"] for segment in segments))
+        check_unique("segment id", (segment["id"] for segment in segments))
         label = annotation.get("file_name") or f"{os.path.splitext(image['file_name'])[0]}.png"
         return {
             "image_id": image["id"],
@@ -144,7 +149,7 @@ class _Reader:
             "isthing": self.classes[number].isthing,
         }
 
-    def mention_unused(self, records: list[Record]) -> None:
+    def warn_of_unused_pictures(self, records: list[Record]) -> None:
         used = {record["file_name"] for record in records}
         folder = self.layout.images
         if unused := [n for n in self.pictures.files if os.path.join(folder, n) not in used]:
@@ -155,7 +160,7 @@ class _Reader:
             )
 
 
-def _check_unique(what: str, values: Iterable[Hashable]) -> None:
+def check_unique(what: str, values: Iterable[Hashable]) -> None:
     for value, count in Counter(values).most_common(1):
         if count > 1:
             raise ValueError(f"{what} {value} occurs {count} times")

@@ -1,0 +1,45 @@
+"""Finds and loads datasets in the COCO panoptic format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....utils.errors import ErrorHandler, raise_error
+from ...io.images import list_pictures
+from ..base import Dataset, Format, Metadata, Record, panoptic_metadata, register_format
+from . import annotations
+from .layout import Layout, json_files, picture_folder
+
+
+@dataclass(frozen=True)
+class CocoSet(Dataset):
+    layout: Layout
+    # If true, `pictures` lists the whole picture folder and does not read the JSON. If false, it
+    # gives only the pictures that the JSON lists, since other sets may share their folder.
+    owns_folder: bool = False
+    labelled = True
+
+    def pictures(self) -> list[str]:
+        if self.owns_folder:
+            return [str(file) for file in list_pictures(self.layout.images)]
+        return annotations.picture_files(self.layout)
+
+    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], Metadata]:
+        records, classes = annotations.load(self.layout, report)
+        return records, panoptic_metadata(classes) | self.layout.to_metadata()
+
+
+@register_format
+class CocoPanopticFormat(Format):
+    order = 10
+
+    def find(self, path: Path) -> dict[str, Dataset]:
+        if not path.is_dir():
+            return {"": CocoSet(Layout.beside(path))}
+        files, usual = json_files(path), Layout.in_folder(path)
+        owns_folder = len(files) == 1 and picture_folder(path) != path
+        found: dict[str, Dataset] = {}
+        for file in files:
+            layout = usual if file == usual.json_file else Layout.beside(file)
+            split = f"{file.parent.name}_{file.stem}" if file.stem in found else file.stem
+            found[split] = CocoSet(layout, owns_folder)
+        return found
