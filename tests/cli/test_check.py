@@ -1,9 +1,11 @@
 import pytest
+import torch
 from PIL import Image
 
 from tests.downloads import write_cityscapes
-from tests.helpers import edit_json, street, write_dataset, write_pictures
+from tests.helpers import CAR, CATEGORIES, edit_json, street, write_dataset, write_pictures
 from unida_d2.cli.main import main
+from unida_d2.structures import PanopticLabel
 
 
 def check(tmp_path, *names):
@@ -49,3 +51,19 @@ def test_id_maps_without_their_json_are_a_problem(tmp_path, capsys):
     (tmp_path / "own/panoptic.json").unlink()
     assert check(tmp_path, tmp_path / "own") == 1
     assert "panoptic.json: missing" in capsys.readouterr().err
+
+
+def test_crowds_and_the_background_are_shown(tmp_path, capsys):
+    car = PanopticLabel.of(street().ids == 3, [CAR], crowd=torch.tensor([True]))
+    assert check(tmp_path, write_dataset(tmp_path / "own", [car])) == 0
+    out, err = capsys.readouterr()
+    assert "car 7 thing 1 1 100%" in " ".join(out.split()) and "(background)" in out
+    assert "every segment of car is a crowd" in err
+    assert "1 warning" in out and "No problems found" not in out
+
+
+def test_objects_that_would_be_merged_are_reported(tmp_path, capsys):
+    stuff = [{**category, "isthing": 0} for category in CATEGORIES]
+    cars = PanopticLabel.of(street().ids, [0, CAR, CAR])
+    assert check(tmp_path, write_dataset(tmp_path / "own", [cars], stuff)) == 0
+    assert "several segments of car" in capsys.readouterr().err

@@ -118,3 +118,22 @@ def test_a_path_has_one_absolute_form(tmp_path, monkeypatch):
     assert dataset_path("day@val") == f"{folder}@val"
     (tmp_path / "uda_synthia").mkdir()
     assert [dataset_path(name) for name in ("uda_synthia", "nowhere")] == ["uda_synthia", "nowhere"]
+
+
+def test_a_relative_path_follows_the_working_folder(tmp_path, monkeypatch):
+    write_dataset(tmp_path / "a/day", [street()])
+    write_dataset(tmp_path / "b/day", [street()] * 2, CATEGORIES[:3])
+    for folder, records, classes in (("a", 1, 4), ("b", 2, 3), ("a", 1, 4)):
+        monkeypatch.chdir(tmp_path / folder)
+        assert (len(labelled_records("day")), len(dataset_classes("day"))) == (records, classes)
+        assert MetadataCatalog.get("day").image_root == str(tmp_path / folder / "day/images")
+    monkeypatch.chdir(tmp_path / "b")
+    assert len(DatasetCatalog.get("day")) == 2
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="day: no such folder"):
+        labelled_records("day")
+
+
+def test_a_rewritten_json_is_read_again(tmp_path):
+    assert len(labelled_records(write_dataset(tmp_path, [street()]))) == 1
+    assert len(labelled_records(write_dataset(tmp_path, [street()] * 2))) == 2
