@@ -21,7 +21,6 @@ from tests.helpers import CAR, CATEGORIES, CLASSES, PERSON, ROAD, SKY, street, w
 from unida_d2.data.catalog import labelled_records
 from unida_d2.evaluation.evaluator import PanopticEvaluator
 from unida_d2.evaluation.matching import scored_classes
-from unida_d2.modeling.postprocess import detectron2_outputs
 from unida_d2.structures import Classes, PanopticLabel
 from unida_d2.utils.errors import UserError
 
@@ -41,6 +40,15 @@ def output(label, numbers, isthing=True):
         for id_, n in enumerate(label.classes.tolist(), 1)
     ]
     return {"panoptic_seg": (label.ids, segments)}
+
+
+def output_with_classes(label, classes):
+    """Return an output that names its class table, as this package's models do."""
+    segments = [
+        {"id": id_, "category_id": n, "isthing": classes[n].isthing}
+        for id_, n in enumerate(label.classes.tolist(), 1)
+    ]
+    return {"panoptic_seg": (label.ids, segments), "classes": classes}
 
 
 def stock_output(label, numbers):
@@ -86,8 +94,8 @@ def test_renumbering_or_reordering_classes_changes_no_score(seed, ids, listed, l
         plain = write_dataset(Path(root, "a"), [truth])
         categories = [with_ids(ids)[n] for n in listed]
         other = write_dataset(Path(root, "b"), [reordered(truth, listed)], categories)
-        expected = scores(plain, [detectron2_outputs(predicted, CLASSES)])
-        keyed = detectron2_outputs(reordered(predicted, learnt), model)
+        expected = scores(plain, [output_with_classes(predicted, CLASSES)])
+        keyed = output_with_classes(reordered(predicted, learnt), model)
         bare = {"panoptic_seg": keyed["panoptic_seg"]}
         for got in (scores(other, [keyed]), scores(other, [bare], classes=model)):
             assert got == pytest.approx(expected, nan_ok=True)
@@ -173,7 +181,7 @@ def score_on_rank(rank, name, folder):
     evaluator, model = PanopticEvaluator(name), Classes([CLASSES[CAR], CLASSES[SKY]])
     if rank == 1:
         label = PanopticLabel.of(torch.tensor([0, 1, 0, 2])[street().ids], [1, 0])
-        evaluator.process(labelled_records(name), [detectron2_outputs(label, model)])
+        evaluator.process(labelled_records(name), [output_with_classes(label, model)])
     (folder / f"{rank}.json").write_text(json.dumps(evaluator.evaluate()))
     dist.destroy_process_group()
 
