@@ -73,6 +73,7 @@ def test_json_from_other_tools(encoding, tmp_path):
         (lambda c: c["annotations"][0]["segments_info"][0].update(id=7), r"0.png.*\[7\].*\[4099\]"),
         (lambda c: c["annotations"][0]["segments_info"][0].update(category_id=9), "category 9"),
         (lambda c: c["categories"][0].pop("isthing"), "panoptic.json.*'isthing' is missing"),
+        (lambda c: c["categories"][0].update(isthing="n/a"), "isthing is 'n/a'"),
         (lambda c: c["images"].append(c["images"][0]), "image id 0 occurs 2 times"),
         (lambda c: c["images"][0].update(file_name="gone.png"), "gone.png: No such file"),
         (lambda c: c["annotations"].clear(), "0.png: it has no annotation"),

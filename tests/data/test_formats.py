@@ -102,6 +102,12 @@ def test_a_name_does_not_lose_its_splits_folder(tmp_path):
         labelled_records(name)
 
 
+@pytest.mark.parametrize("folder", ["images/val", "images/validation"])
+def test_a_subfolder_of_the_own_split_may_have_any_name(folder, tmp_path):
+    name = coco_tree(tmp_path, "val", f"{folder}/train_station")
+    assert picture_files(name)[0] == str(tmp_path / folder / "train_station/0.png")
+
+
 def test_each_split_finds_its_own_folder_and_guesses_are_counted(tmp_path, caplog):
     coco_tree(tmp_path, "train", "images/training")
     coco_tree(tmp_path, "val", "images/validation")

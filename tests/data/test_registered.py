@@ -146,7 +146,7 @@ def test_only_a_users_function_may_leave_png_ids_unlisted(tmp_path):
     assert "unlisted_ids_are_void" not in labelled_records(str(tmp_path))[0]
     DatasetCatalog.get(name)[0]["segments_info"].pop(0)
     (record, _) = source_records(tiny_config({"DATASETS.TRAIN": name}))
-    assert record["unlisted_ids_are_void"]
+    assert (read_pair(record)[1].ids == 0).equal(street().ids == 1)
 
 
 def test_images_with_equal_ids_are_told_apart_by_their_files(tmp_path):

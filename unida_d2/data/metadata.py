@@ -140,7 +140,7 @@ def _kinds_from_segments(name: str, names: list[str], records: Sequence[Record])
             number = whole_number(segment["category_id"])
             if (isthing := _isthing(segment)) is not None:
                 stated[number] = isthing
-            if number in in_picture or flag(segment.get("iscrowd") or 0):
+            if number in in_picture or flag(segment.get("iscrowd") or 0, "iscrowd"):
                 with_instances.add(number)
             in_picture.add(number)
         used |= in_picture
@@ -158,4 +158,4 @@ def _kinds_from_segments(name: str, names: list[str], records: Sequence[Record])
 
 def _isthing(segment: Record) -> bool | None:
     value = segment.get("isthing")
-    return value if value is None or type(value) is bool else flag(value)
+    return value if value is None or type(value) is bool else flag(value, "isthing")

@@ -117,7 +117,7 @@ def _labels(record: Record, table: RegisteredClasses) -> Record:
         fields = {
             "id": whole_number(segment["id"]),
             "category_id": index,
-            "iscrowd": int(flag(segment.get("iscrowd") or 0)),
+            "iscrowd": int(flag(segment.get("iscrowd") or 0, "iscrowd")),
             "isthing": table.classes[index].isthing,
         }
         segments.append({**segment, **fields})

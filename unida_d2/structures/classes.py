@@ -36,7 +36,7 @@ class Classes(tuple[Category, ...]):
             Category(
                 id=whole_number(row["id"]),
                 name=str(row.get("name") or row["id"]),
-                isthing=flag(row["isthing"]),
+                isthing=flag(row["isthing"], "isthing"),
                 color=_color(row.get("color"), index),
             )
             for index, row in enumerate(categories)
@@ -119,13 +119,13 @@ def whole_number(value: Any) -> int:
     return int(float(value))
 
 
-def flag(value: Any) -> bool:
+def flag(value: Any, field: str = "a flag") -> bool:
     """Parse a boolean that may be written as a number or a word."""
     if type(value) in (bool, int) and value in (0, 1):
         return bool(value)
     truth = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
     if (text := str(value).strip().lower()) not in truth:
-        raise ValueError(f"{value!r} is neither 0 nor 1")
+        raise ValueError(f"{field} is {value!r}, which is neither 0 nor 1")
     return truth[text]
 
 

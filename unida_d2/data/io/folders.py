@@ -112,16 +112,20 @@ class FileIndex:
     def _in_other_split(self, file: str, named_folders: list[str]) -> bool:
         """Whether `file` lies in a split's folder that neither the name nor its JSON names."""
         named = split_words(named_folders[-1]) if named_folders else set()
-        wanted = named or self.splits
+        wanted, top = named or self.splits, normalize_name(self.folder.name)
         folders = normalize_name(file).split("/")[:-1]
-        if named:  # val/x.png is not the x.png directly in a folder called train
-            folders = folders or [normalize_name(self.folder.name)]
-        return any(
-            folder in self.other_splits
-            or (wanted and (own := split_words(folder)) and not own & wanted)
-            for folder in folders
-            if folder not in named_folders
-        )
+        if split_words(top) & wanted:
+            return False
+        if named and not folders:  # val/x.png is not the x.png directly in a folder called train
+            folders = [top]
+        for folder in folders:  # the first that names a split decides: val/train_station is val
+            if folder in named_folders:
+                continue
+            if folder in self.other_splits:
+                return True
+            if wanted and (own := split_words(folder)):
+                return not own & wanted
+        return False
 
     def _nearest(self, name: str) -> str:
         written = name.replace("\\", "/").removeprefix("./")

@@ -145,7 +145,7 @@ class _Reader:
         return {
             "id": whole_number(segment["id"]),
             "category_id": number,
-            "iscrowd": int(flag(segment.get("iscrowd") or 0)),
+            "iscrowd": int(flag(segment.get("iscrowd") or 0, "iscrowd")),
             "isthing": self.classes[number].isthing,
         }
 
