@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.helpers import CAR, CLASSES, ROAD, SKY, street
-from unida_d2.structures import PanopticLabel
+from unida_d2.structures import PanopticLabel, enlarge
 
 
 def test_boxes_and_areas():
@@ -35,3 +37,20 @@ def test_regrouping_changes_no_pixels_class(classes, seed):
     stuff = tidy.classes[~isthing[tidy.classes]]
     assert len(stuff) == len(stuff.unique())
     assert isthing[tidy.classes].sum() == (isthing[label.classes] & (label.areas() > 0)).sum()
+
+
+@example(4, 37, 10)
+@example(8, 33, 5)
+@given(st.sampled_from([4, 8]), st.integers(1, 60), st.integers(1, 60))
+def test_enlarging_reads_the_cell_position_under_each_pixel(stride, old, new):
+    cells = -(-old // stride)
+    ramp = torch.arange(cells + 2.0).expand(1, cells + 2, -1)  # with two cells of padding
+    expected = ((torch.arange(new) + 0.5) * old / (stride * new) - 0.5).clamp(0, cells - 1)
+    assert torch.allclose(enlarge(ramp, stride, (old, old), (7, new)), expected, atol=1e-4)
+    assert torch.allclose(enlarge(ramp.mT, stride, (old, old), (new, 7)).mT, expected, atol=1e-4)
+
+
+def test_pixels_that_become_unknown_lose_their_confidence():
+    label = replace(street(), confidence=torch.ones(64, 96))
+    for changed in (label.select(label.classes != CAR), label.erase(label.ids == 3)):
+        assert torch.equal(changed.confidence == 0, label.ids == 3)

@@ -11,8 +11,9 @@ from PIL import Image
 from tests.helpers import CATEGORIES, NETWORKS, VIT, trainer_for, write_pictures
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
-from unida_d2.export import graph, onnx_file
+from unida_d2.export import onnx_file
 from unida_d2.inference.predictor import Predictor
+from unida_d2.modeling.unidaformer import merging
 
 
 def export(run, output, *flags):
@@ -60,7 +61,8 @@ def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
 
 
 def test_a_graph_that_differs_is_not_written(trained, data, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(graph, "MASK_STRIDE", 5)
+    enlarge = merging.traced_enlarge
+    monkeypatch.setattr(merging, "traced_enlarge", lambda *args: enlarge(*args).flip(1))
     picture = f"{data['DATASETS.TRAIN']}/images/0.png"
     assert export(trained, tmp_path / "m.onnx", "--check-with", picture) == 1
     assert "agrees with this one on only" in capsys.readouterr().err

@@ -2,18 +2,17 @@ import copy
 
 import pytest
 import torch
-from detectron2.config import CfgNode
 from torch import nn
 
 from unida_d2.modeling.backbones.folding import FoldingConv, fold_norms
-from unida_d2.modeling.backbones.pyramid import TimmBackbone
+from unida_d2.modeling.backbones.timm_backbone import TimmBackbone
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "resnet14t", "test_resnet", "resnetv2_18"])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_folding_changes_neither_results_nor_state(name, frozen):
     plain, image = (
-        TimmBackbone(CfgNode({"NAME": name, "FROZEN_NORM": frozen}), False).eval(),
+        TimmBackbone(name=name, frozen_norm=frozen).eval(),
         torch.randn(1, 3, 32, 32),
     )
     for value in plain.state_dict().values():

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from tests.helpers import CAR, HEADS, noise, street, tiny_config, tiny_network
-from unida_d2.modeling.unidaformer.loss import HungarianLoss
+from unida_d2.modeling.unidaformer.loss import HungarianLoss, LossWeights
 from unida_d2.modeling.unidaformer.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.unidaformer.points import Points
 from unida_d2.structures import PanopticLabel
 
-FACTORS = tiny_config().MODEL.UNIDAFORMER.LOSS
+WEIGHTS = LossWeights.from_config(tiny_config())
 
 
 def queries_for(label, order=(0, 1, 2)):
@@ -24,7 +24,7 @@ def queries_for(label, order=(0, 1, 2)):
 
 def losses(queries, label):
     torch.manual_seed(0)
-    return {key: value.item() for key, value in HungarianLoss(FACTORS)([queries], [label]).items()}
+    return {key: value.item() for key, value in HungarianLoss(WEIGHTS)([queries], [label]).items()}
 
 
 def test_the_order_of_the_queries_does_not_matter():
@@ -92,7 +92,7 @@ def test_more_segments_than_queries_train_with_one_warning(head, caplog):
 def test_points_read_what_upsampling_gives_and_reach_tiny_segments():
     label, maps = street(), torch.randn(2, 16, 24)
     label.ids[3:5, 90:92] = 4
-    points = Points.draw(label.append(torch.tensor([CAR])), 1024)
+    points = Points.sample(label.append(torch.tensor([CAR])), 1024)
     enlarged = F.interpolate(maps[None], scale_factor=4, mode="bilinear")[0]
     assert torch.allclose(points.read(maps), enlarged[:, points.y, points.x].T, atol=1e-5)
     assert (points.rows == 3).any()

@@ -134,3 +134,48 @@ def test_a_stock_config_adapts_from_a_separated_dataset_with_sgd(data, tmp_path)
     finally:
         for name in ("mine_separated", "mine_stuffonly"):
             DatasetCatalog.remove(name)
+
+
+def three_cars(*weights):
+    ids = street(64, 128).ids.clamp(max=2)
+    for row, (left, side) in enumerate([(4, 20), (40, 30), (80, 44)], 3):
+        ids[10 : 10 + side, left : left + side] = row
+    weights = torch.tensor([1.0, 1.0, *weights])
+    return PanopticLabel.of(ids, [SKY, ROAD, CAR, CAR, CAR], weights=weights)
+
+
+def instance_losses(output, *labels):
+    torch.manual_seed(0)
+    losses = output.losses(labels)
+    return torch.stack([losses[name] for name in sorted(losses) if name != "loss_sem_seg"])
+
+
+GIOU = {"MODEL.RPN.BBOX_REG_LOSS_TYPE": "giou", "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": "giou"}
+REFINED = {"MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES": True, "MODEL.RPN.LOSS_WEIGHT": 2.0}
+
+
+@pytest.mark.parametrize("settings", [{}, CASCADE, GIOU, REFINED])
+def test_each_object_has_its_own_weight_in_the_instance_losses(settings):
+    settings = {**FPN, **settings, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 64}
+    output = tiny_network(settings=settings).run([noise(64, 128)] * 2)
+    no_things = PanopticLabel.of(torch.ones(64, 128), [SKY])
+
+    def at(*weights):
+        return instance_losses(output, three_cars(*weights), no_things)
+
+    none, each = at(0, 0, 0), [at(*row) for row in torch.eye(3).tolist()]
+    assert (each[0] != each[2]).all()
+    # With all weights 1 the stock losses run, so this also compares ours with them.
+    assert torch.allclose(none + sum(x - none for x in each), at(1, 1, 1), rtol=1e-4, atol=1e-6)
+
+
+def test_cascade_heads_give_the_mean_probabilities_of_their_stages():
+    network = tiny_network(settings={**FPN, **CASCADE})
+    stages = torch.tensor([[0.6, 0.3, 0.1], [0.5, 0.2, 0.3], [0.7, 0.1, 0.2]])
+    for predictor, probs in zip(network.roi_heads.box_predictor, stages, strict=True):
+        predictor.cls_score.weight.data.zero_()
+        predictor.cls_score.bias.data = probs.log()
+    network.roi_heads.mask_head.predictor.bias.data.fill_(9)
+    label = network.predict(noise(), (64, 96))
+    assert label.classes[0] == CAR
+    assert label.probs[0].tolist() == pytest.approx([0, 0.6, 0, 0.2])

@@ -1,4 +1,4 @@
-"""What a network keeps for one target: ETM's target memory, and adapters for its shared weights.
+"""A network's parameters for one target: ETM's target memory, and adapters of shared weights.
 
 ETM is Kim, Yoo, Park and Kim, "Continual Unsupervised Domain Adaptation for Semantic Segmentation".
 """
@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
-from ..utils.errors import check_choice
+from ..utils.registry import Registry
 
-# Heads are built as `Head(site, spec)`, and map the site's input to what is added there.
-TARGET_MEMORY_REGISTRY = Registry("TARGET_MEMORY")
-_LOW_RANK_GAIN = 64  # over the rank, so that the best rate does not depend on the rank
+# A memory head is built as `head(site, spec)`. The network adds its output at that site.
+TARGET_MEMORY_REGISTRY = Registry("UDA.MEMORY.HEAD")
+_LOW_RANK_GAIN = 64  # divided by the rank, so that one learning rate suits every rank
 
 
 class Site(NamedTuple):
@@ -27,12 +26,12 @@ class Site(NamedTuple):
 
     inputs: int
     outputs: int
-    deviation: float = 0.001  # of the first weights
+    deviation: float = 0.001  # the standard deviation of the initial weights
 
 
 @dataclass(frozen=True)
 class MemorySpec:
-    """All that a memory's shape depends on, besides the network. Checkpoints hold it."""
+    """The options of a memory. Checkpoints store them, to rebuild the memory on loading."""
 
     head: str = "TargetMemory"
     local: bool = True
@@ -61,7 +60,7 @@ class TargetMemory(nn.Module):
 
 
 class Adapter(nn.Module):
-    """A change to one weight: of low rank (Hu et al., ICLR 2022), or in full if that is smaller."""
+    """A learnt update of one weight: LoRA (Hu et al., ICLR 2022), or full if that is smaller."""
 
     def __init__(self, shape: torch.Size, rank: int) -> None:
         super().__init__()
@@ -81,20 +80,22 @@ class Adapter(nn.Module):
     def forward(self, weight: Tensor) -> Tensor:
         if not self.low_rank:
             return weight + self.change
-        rows = weight.movedim(1, -1)  # as a channels-last convolution has them in memory
+        rows = weight.movedim(1, -1)  # the memory layout of a channels-last convolution
         gain = _LOW_RANK_GAIN / max(len(self.down), 1)
         changed = torch.addmm(rows.flatten(1), self.up, self.down, alpha=gain)
         return changed.view(rows.shape).movedim(-1, 1)
 
 
 class Memory(nn.Module):
-    """One target's. A network calls it at each of its sites, and adds the result."""
+    """One target's memory: a head for each of the network's sites, and optional adapters.
+
+    The network calls it at each site and adds the result. `shared` are the weights to adapt.
+    """
 
     def __init__(
         self, spec: MemorySpec, sites: Sequence[Site], shared: Mapping[str, Tensor]
     ) -> None:
         super().__init__()
-        check_choice("UDA.MEMORY.HEAD", spec.head, dict(iter(TARGET_MEMORY_REGISTRY)))
         self.spec = spec
         head = TARGET_MEMORY_REGISTRY.get(spec.head)
         self.heads = nn.ModuleList(head(site, spec) for site in sites)
@@ -108,7 +109,7 @@ class Memory(nn.Module):
         return self.heads[site](features)
 
     def adapt(self, shared: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """This target's version of each shared weight that it changes."""
+        """Return this target's version of each shared weight that has an adapter."""
         named = ((key.replace("/", "."), adapter) for key, adapter in self.adapters.items())
         return {name: adapter(shared[name]) for name, adapter in named}
 
@@ -121,13 +122,14 @@ def adapted_names(state: Iterable[str], prefix: str = "") -> set[str]:
 
 
 def sgd_factor(memory: Memory | None) -> float:
-    """The factor of an SGD rate at which adapters move a weight no faster than SGD itself would."""
+    """Return the learning rate factor at which adapters change a weight as fast as SGD would."""
     rank = memory.spec.rank if memory else None
-    return min(1, 3 * (rank / _LOW_RANK_GAIN) ** 2) if rank else 1  # a row of `down` squares to 1/3
+    # The squared norm of each row of `Adapter.down` starts near 1/3.
+    return min(1, 3 * (rank / _LOW_RANK_GAIN) ** 2) if rank else 1
 
 
 def largest_rank(shared: Mapping[str, Tensor], budget: float) -> int | None:
-    """The highest rank, up to 256, at which all adapters together have `budget` parameters."""
+    """Return the highest rank up to 256 whose adapters have at most `budget` parameters in all."""
     fitting = (
         rank
         for rank in range(256, -1, -1)

@@ -1,1 +1,1 @@
-"""A trained model in forms that run without the rest of its run."""
+"""Exports a trained model to ONNX, or to weights for plain Detectron2."""

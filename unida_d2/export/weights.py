@@ -1,4 +1,4 @@
-"""Weights alone: for this package, or for Detectron2 without it."""
+"""Merges a domain's adapters into the weights, and writes weights for plain Detectron2."""
 
 import pickle
 from pathlib import Path
@@ -11,14 +11,16 @@ from detectron2.config import CfgNode, get_cfg
 from ..config.load import flatten
 from ..continual.memory import Memory
 from ..modeling import Network
-from ..modeling.wrappers.panoptic_fpn import PanopticFPNNetwork, with_class_counts
 from ..utils.errors import UserError
 from ..utils.files import atomic_write, write_text
 
 
 @torch.no_grad()
 def merge_adapters(network: Network, domain: str | None) -> Memory | None:
-    """Make `network` that of one domain, for good. It returns the memory to pass to `run`."""
+    """Write one domain's adapted weights into `network`, and remove all its memories.
+
+    Return that domain's memory without its adapters, to be passed to `run`.
+    """
     domains = network.domains
     if domain is None and domains.memories:
         raise UserError(
@@ -35,36 +37,28 @@ def merge_adapters(network: Network, domain: str | None) -> Memory | None:
 
 
 def write_for_detectron2(cfg: CfgNode, network: Network, domain: str | None, path: Path) -> None:
-    """A .pkl as in Detectron2's model zoo, and beside it a config with none of our keys."""
-    if not isinstance(network, PanopticFPNNetwork):
-        raise UserError(f"Detectron2 has no {cfg.MODEL.META_ARCHITECTURE}: export to .onnx or .pth")
+    """Write a .pkl file like those of Detectron2's model zoo, and a stock config beside it."""
+    cfg = network.detectron2_config(cfg)
     memory = merge_adapters(network, domain)
     if memory is not None and any(True for _ in memory.heads.parameters()):
         raise UserError(
-            "Detectron2's PanopticFPN has no place for this memory's head: train with "
-            "UDA.MEMORY.LOCAL False UDA.MEMORY.POOLED False, or export to .pth"
+            f"Detectron2's {cfg.MODEL.META_ARCHITECTURE} cannot hold this memory's head: "
+            "train with UDA.MEMORY.LOCAL False UDA.MEMORY.POOLED False, or export to .pth"
         )
-    classes = network.classes
-    stuff = [c.name for c in classes if not c.isthing] or ["background"]
-    content = {
-        "model": {key: value.contiguous().numpy() for key, value in network.state_dict().items()},
-        "__author__": "unida_d2",
-        "thing_classes": [c.name for c in classes if c.isthing],
-        "stuff_classes": ["things", *stuff],
-    }
+    content = network.detectron2_weights() | {"__author__": "unida_d2"}
     with atomic_write(path) as partial:
         partial.write_bytes(pickle.dumps(content))
 
-    cfg, usual = with_class_counts(cfg, classes), dict(flatten(get_cfg()))
+    defaults = dict(flatten(get_cfg()))
     cfg.MODEL.WEIGHTS = str(path)
     changed: dict[str, Any] = {"VERSION": cfg.VERSION}
     for key, value in flatten(cfg):
-        if key.startswith(("MODEL.", "INPUT.", "TEST.")) and usual.get(key, value) != value:
+        if key.startswith(("MODEL.", "INPUT.", "TEST.")) and defaults.get(key, value) != value:
             *parents, name = key.split(".")
             node = changed
             for parent in parents:
                 node = node.setdefault(parent, {})
             node[name] = value
     changed["MODEL"].pop("DEVICE", None)
-    changed["DATASETS"] = {"TEST": ["unida_d2_export"]}  # `DefaultPredictor` wants a name
+    changed["DATASETS"] = {"TEST": ["unida_d2_export"]}  # `DefaultPredictor` needs a name
     write_text(path.with_suffix(".yaml"), yaml.safe_dump(changed))

@@ -1,4 +1,4 @@
-"""Hierarchical Mask Calibration (Zhang et al., CVPR 2023). Tensors in, tensors out."""
+"""Hierarchical Mask Calibration (Zhang et al., CVPR 2023). It works on plain tensors."""
 
 from .centroids import Centroids, class_examples
 from .slic import slic

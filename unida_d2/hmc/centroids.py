@@ -1,4 +1,4 @@
-"""Class centroids in feature space (Eq. 5 and 6), and closeness to them (Eq. 4).
+"""Class centroids in feature space (Eq. 5 and 6), and similarity to them (Eq. 4).
 
 Shapes: N feature vectors, D channels, C classes.
 """
@@ -19,7 +19,7 @@ _RIDGE = 0.05  # of the mean variance, added to the covariance's diagonal
 
 
 def class_examples(label: PanopticLabel, features: Tensor, per_mask: bool) -> Examples:
-    """From (D, h, w) features: one mean vector per mask, or the vector of each labelled cell."""
+    """Return the mean of the (D, h, w) `features` in each mask, or each labelled cell's vector."""
     if per_mask:
         label = label.drop_empty()
         return mask_means(label, features), label.classes
@@ -29,7 +29,7 @@ def class_examples(label: PanopticLabel, features: Tensor, per_mask: bool) -> Ex
 
 class Centroids(nn.Module):
     means: Tensor  # (C, D)
-    counts: Tensor  # (C,) examples that each started from; 0 for a class never seen
+    counts: Tensor  # (C,) the number of initial examples; 0 for a class never seen
     precision: Tensor  # (D, D) inverse of the within-class covariance, shared by all classes
 
     def __init__(self, num_classes: int, width: int, distance: str = "mahalanobis") -> None:
@@ -44,7 +44,7 @@ class Centroids(nn.Module):
         return self.counts > 0
 
     def start(self, batches: Iterable[Examples]) -> None:
-        """Eq. 5: each centroid is the mean of its class's examples, on all ranks."""
+        """Eq. 5: set each centroid to the mean of its class's examples in all processes."""
         sums, counts, products = (
             torch.zeros_like(b).double() for b in (self.means, self.counts, self.precision)
         )
@@ -63,7 +63,7 @@ class Centroids(nn.Module):
         self.precision.copy_(covariance.inverse())
 
     def update(self, vectors: Tensor, classes: Tensor, momentum: float) -> None:
-        """Eq. 6, for the classes with examples. A class's first examples become its centroid."""
+        """Eq. 6: update the classes that have examples. A new class starts at their mean."""
         counts = distributed.all_reduce_sum(classes.bincount(minlength=len(self.counts)))
         sums = distributed.all_reduce_sum(
             torch.zeros_like(self.means).index_add_(0, classes, vectors)
@@ -73,10 +73,10 @@ class Centroids(nn.Module):
         self.counts.copy_(torch.where(self.seen, self.counts, counts))
 
     def scores(self, vectors: Tensor) -> Tensor:
-        """(N, C) logits of Eq. 4: higher is nearer. Minus infinity for a class never seen."""
+        """Return the (N, C) logits of Eq. 4, which are minus infinity for a class never seen."""
         if self.distance == "l1":
             return -torch.cdist(vectors, self.means, p=1).masked_fill_(~self.seen, math.inf)
-        # Half the squared Mahalanobis distance, less the term that all classes share; log prior.
+        # The log prior minus half the squared Mahalanobis distance, up to a constant per vector.
         weights = self.means @ self.precision
         return torch.addmm(
             self.counts.log() - (weights * self.means).sum(1) / 2, vectors, weights.T

@@ -22,7 +22,7 @@ _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: int = 3) -> Tensor:
-    """(H, W) superpixel numbers for a (3, H, W) uint8 RGB image. Some numbers may be unused."""
+    """Return (H, W) superpixel numbers for a (3, H, W) uint8 RGB image. Some may be unused."""
     height, width = image.shape[1:]
     padded = F.pad(image, (0, -width % size, 0, -height % size), mode="replicate")
     rows, columns = padded.shape[1] // size, padded.shape[2] // size
@@ -32,7 +32,7 @@ def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: in
     along = (torch.arange(size, device=image.device) + 0.5) / size
     offsets = compactness * torch.stack([along, along - 1])
 
-    # A quarter of the pixels places the centres as well as all would.
+    # A quarter of the pixels is enough to place the centres.
     sample, sample_offsets = colour[:, ::2, ::2].contiguous(), offsets[:, ::2]
     centres = colour.new_zeros(5, rows + 1, columns + 1)  # colour, and offset from the grid point
     centres[:3] = F.pad(colour[:, 0, 0], (0, 1, 0, 1), mode="replicate")
@@ -41,7 +41,7 @@ def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: in
         totals = _totals(distances.eq_(distances.amin(0)), sample, sample_offsets)
         centres = torch.where(totals[5] > 0, totals[:5] / totals[5], centres)
 
-    # argmin, several times faster: the corner's number rides in the mantissa's last two bits.
+    # A faster argmin: store each corner's index in the last two bits of its distance.
     distances = _distances(centres, colour, offsets)
     corners = torch.arange(4, dtype=torch.int32, device=image.device).view(4, 1, 1, 1, 1)
     distances.view(torch.int32).bitwise_and_(~3).bitwise_or_(corners)
@@ -52,7 +52,7 @@ def slic(image: Tensor, size: int = 8, compactness: float = 20.0, iterations: in
 
 
 def _lab(rgb: Tensor) -> Tensor:
-    """(3, N) uint8 sRGB -> CIELAB, up to a constant in L."""
+    """Convert (3, N) uint8 sRGB to CIELAB, up to a constant in L."""
     levels = torch.arange(256, device=rgb.device) / 255
     linear = torch.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
     xyz = levels.new_tensor(_TO_XYZ) @ linear.index_select(0, rgb.flatten().int()).view(3, -1)
@@ -64,7 +64,7 @@ def _lab(rgb: Tensor) -> Tensor:
 
 
 def _distances(centres: Tensor, colour: Tensor, offsets: Tensor) -> Tensor:
-    """(4, s, s, R, C) squared distances to the corners' centres, less a constant per pixel."""
+    """Return (4, s, s, R, C) squared distances to the four centres, less a constant per pixel."""
     rows, columns = colour.shape[3:]
     distances = colour.new_empty(4, *colour.shape[1:])
     for out, (y, x) in zip(distances, _CORNERS, strict=True):
@@ -78,7 +78,7 @@ def _distances(centres: Tensor, colour: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _totals(members: Tensor, colour: Tensor, offsets: Tensor) -> Tensor:
-    """(6, R + 1, C + 1) each centre's sums of colour and offset, and its number of pixels."""
+    """Return each centre's sums of colour and offset and its pixel count, as (6, R + 1, C + 1)."""
     rows, columns = colour.shape[3:]
     totals = colour.new_zeros(6, rows + 1, columns + 1)
     for member, (y, x) in zip(members, _CORNERS, strict=True):

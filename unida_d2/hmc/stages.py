@@ -17,25 +17,26 @@ from .centroids import Centroids
 from .slic import slic
 from .tables import mask_means, overlaps
 
-FILL_SHARE = 0.8  # of a superpixel's votes, for a stuff class to take it without a mask there
+# The fraction of a superpixel's votes with which a stuff class fills it, if it has no mask there.
+FILL_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The defaults are the repaired form. config.py explains each under `UDA.HMC`."""
+    """The options of the stages. `UDA.HMC` describes each, and gives the paper's values."""
 
     pool_features: bool = False
     union: bool = False
     keep_share: float = 0.1
     fill: bool = True
-    reach: int = 0
+    reach: int = 0  # UDA.HMC.KEEP_RADIUS
     superpixel_size: int = 8
     compactness: float = 20.0
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the stages know of one image. Each part is computed when it is first needed."""
+    """The stages' inputs for one image. Derived maps are computed when they are first needed."""
 
     image: Tensor  # (3, H, W) uint8 RGB
     features: Tensor  # (D, h, w) float32, over the same extent
@@ -45,7 +46,7 @@ class Evidence:
 
     @cached_property
     def superpixels(self) -> Tensor:
-        """(H, W)"""
+        """The (H, W) superpixel number of each pixel."""
         return slic(self.image, self.rules.superpixel_size, self.rules.compactness)
 
     @cached_property
@@ -54,20 +55,20 @@ class Evidence:
 
     @cached_property
     def cell_scores(self) -> Tensor:
-        """(C, h, w) closeness of each cell to each centroid."""
+        """The (C, h, w) similarity of each cell to each centroid."""
         scores = self.centroids.scores(self.features.flatten(1).T)
         return scores.T.unflatten(1, self.features.shape[1:])
 
     @cached_property
     def nearest(self) -> Tensor:
-        """(H, W) each pixel's nearest centroid, from scores interpolated to 4 x 4 pixel blocks."""
+        """The (H, W) nearest centroid of each pixel, from scores interpolated to stride 4."""
         height, width = self.image.shape[1:]
         size = math.ceil(height / 4), math.ceil(width / 4)
         scores = F.interpolate(self.cell_scores.clamp(min=-1e30)[None], size, mode="bilinear")
         return resample(scores[0].permute(1, 2, 0).max(2).indices, (height, width))
 
     def is_near(self, classes: Tensor) -> Tensor:
-        """(H, W) whether each pixel's class is the nearest of a cell within `rules.reach` cells."""
+        """Return whether each of the (H, W) `classes` wins a cell within `rules.reach` cells."""
         count, height, width = self.cell_scores.shape
         wins = F.one_hot(self.cell_scores.argmax(0), count + 1).permute(2, 0, 1).float()
         near = F.max_pool2d(wins, 2 * self.rules.reach + 1, 1, self.rules.reach) > 0
@@ -77,7 +78,7 @@ class Evidence:
 
     @cached_property
     def votes(self) -> Tensor:
-        """(S, C) share of each superpixel's pixels that are nearest to each centroid."""
+        """The (S, C) fraction of each superpixel's pixels that are nearest to each centroid."""
         shape = self.num_superpixels, len(self.isthing)
         pairs = torch.add(self.nearest, self.superpixels, alpha=shape[1]).flatten()
         counts = pairs.bincount(minlength=math.prod(shape)).view(shape)
@@ -85,7 +86,7 @@ class Evidence:
 
 
 def region(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
-    """Eq. 2-4: weigh each mask's class probabilities by its closeness to the centroids."""
+    """Eq. 2-4: weigh each mask's class probabilities by its similarity to the centroids."""
     if label.probs is None:
         raise ValueError("the region stage needs a label with class probabilities")
     centroids = evidence.centroids
@@ -94,8 +95,8 @@ def region(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     else:
         weights = mask_means(label, evidence.cell_scores.softmax(0))
     best, classes = (weights * label.probs).max(1)
-    judged = centroids.seen[label.classes] & (best > 0)
-    return replace(label, classes=torch.where(judged, classes, label.classes)).merge_stuff(
+    reclassified = centroids.seen[label.classes] & (best > 0)
+    return replace(label, classes=torch.where(reclassified, classes, label.classes)).merge_stuff(
         evidence.isthing
     )
 
@@ -105,9 +106,8 @@ def superpixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     rows, touched, counts = overlaps(label, evidence.superpixels)
     if not evidence.rules.union:
         return _fill(label, evidence, _owners(label, evidence, rows, touched, counts))
-    ranks = (
-        label.scores().argsort(stable=True).argsort()
-    )  # where unions overlap, the higher score wins
+    # Where the grown masks overlap, the higher score wins.
+    ranks = label.scores().argsort(stable=True).argsort()
     owners = _owners(label, evidence, rows, touched, ranks[rows])
     return replace(label, ids=look_up(owners, evidence.superpixels))
 
@@ -115,7 +115,7 @@ def superpixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
 def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     """Eq. 8: a mask's pixels in a superpixel that votes against its class become unknown."""
     votes, rules = evidence.votes, evidence.rules
-    # The extra column serves unknown pixels, which have nothing to lose.
+    # The extra column is for unknown pixels, which are never vetoed.
     vetoed = F.pad((votes < rules.keep_share) & evidence.centroids.seen, (0, 1))
     classes = label.paint(label.classes, votes.shape[1])
     lost = look_up(
@@ -123,7 +123,7 @@ def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     )
     if rules.reach:
         lost &= ~evidence.is_near(classes)
-    label = replace(label, ids=label.ids.masked_fill(lost, UNKNOWN))
+    label = label.mask_out(lost)
     if not rules.fill or not evidence.centroids.seen.any():
         return label
 
@@ -131,18 +131,18 @@ def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     rows, touched, counts = overlaps(label, evidence.superpixels)
     agrees = label.classes[rows] == winner[touched]
     owners = _owners(label, evidence, rows[agrees], touched[agrees], counts[agrees])
-    orphans = (owners == UNKNOWN) & (share >= FILL_SHARE) & ~evidence.isthing[winner]
-    wanted = winner[orphans].unique()
+    unclaimed = (owners == UNKNOWN) & (share >= FILL_SHARE) & ~evidence.isthing[winner]
+    wanted = winner[unclaimed].unique()
     label = label.append(wanted[~torch.isin(wanted, label.classes)])
     ids = torch.arange(1, len(label) + 1, device=winner.device)
     id_of_class = ids.new_zeros(votes.shape[1]).scatter_reduce_(0, label.classes, ids, "amax")
-    return _fill(label, evidence, torch.where(orphans, id_of_class[winner], owners))
+    return _fill(label, evidence, torch.where(unclaimed, id_of_class[winner], owners))
 
 
 def _owners(
     label: PanopticLabel, evidence: Evidence, rows: Tensor, touched: Tensor, claims: Tensor
 ) -> Tensor:
-    """(S,) id of the mask with the largest claim to each superpixel; the later one in a tie."""
+    """Return the (S,) id with the largest claim to each superpixel. Higher ids win ties."""
     ids = len(label) + 1
     best = rows.new_full((evidence.num_superpixels,), UNKNOWN)
     return best.scatter_reduce_(0, touched, claims * ids + rows + 1, "amax") % ids
@@ -164,7 +164,7 @@ STAGES: dict[str, Callable[[PanopticLabel, Evidence], PanopticLabel]] = {
 def calibration_steps(
     label: PanopticLabel, evidence: Evidence, stages: Sequence[str] = tuple(STAGES)
 ) -> list[PanopticLabel]:
-    """`label`, and the label after each of `stages`. A mask that one empties is dropped."""
+    """Return `label`, and the label after each of `stages`. Empty masks are dropped."""
     steps = [label]
     for name in stages:
         steps.append(STAGES[name](steps[-1], evidence).drop_empty())
@@ -174,4 +174,5 @@ def calibration_steps(
 def calibrate(
     label: PanopticLabel, evidence: Evidence, stages: Sequence[str] = tuple(STAGES)
 ) -> PanopticLabel:
+    """Return `label` after all of `stages`."""
     return calibration_steps(label, evidence, stages)[-1]

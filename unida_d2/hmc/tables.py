@@ -1,4 +1,4 @@
-"""Sparse overlap tables, which let every rule treat all masks at once.
+"""Sparse overlap tables, with which the stages process all masks at once.
 
 Shapes: H x W pixels, h x w feature cells, K masks, D channels.
 """
@@ -10,10 +10,10 @@ from ..structures import PanopticLabel, resample
 
 
 def overlaps(label: PanopticLabel, regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Row, region and shared pixels of each mask and region of the (H, W) `regions` that meet."""
+    """Return the row, the region and the pixel count of each overlap with the (H, W) `regions`."""
     ids = len(label) + 1
     pairs = torch.add(label.ids, regions, alpha=ids).flatten()
-    # Neighbours mostly agree, so counting runs first leaves far less to sort.
+    # Adjacent pixels are mostly equal, so run-length encoding leaves far less to sort.
     runs, lengths = pairs.unique_consecutive(return_counts=True)
     pairs, pair_of_run = runs.unique(return_inverse=True)
     counts = torch.zeros_like(pairs).index_add_(0, pair_of_run, lengths)
@@ -23,7 +23,7 @@ def overlaps(label: PanopticLabel, regions: Tensor) -> tuple[Tensor, Tensor, Ten
 
 
 def mask_means(label: PanopticLabel, maps: Tensor) -> Tensor:
-    """(K, D) mean of (D, h, w) `maps` over each mask's pixels (Eq. 3). Zero for an empty mask."""
+    """Eq. 3: return the (K, D) mean of (D, h, w) `maps` in each mask, or 0 for an empty mask."""
     cells = torch.arange(maps[0].numel(), device=maps.device).view(maps.shape[1:])
     rows, cell, counts = overlaps(label, resample(cells, label.size))
     sums = maps.new_zeros(len(label), len(maps))

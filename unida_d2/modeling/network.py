@@ -19,6 +19,7 @@ from .inputs import InputSpec
 from .overrides import Overrides
 from .postprocess import OUTPUTS, detectron2_outputs
 from .precision import autocast
+from .traced import OnnxModule
 
 
 class _RecordsFrozenWeights(ABCMeta):
@@ -201,6 +202,21 @@ class Network(nn.Module, metaclass=_RecordsFrozenWeights):
                 yield self.domains.memory(domain)
         else:
             yield self.domains.memory(domain)
+
+    def onnx_module(self, memory: Memory | None) -> OnnxModule:
+        """Return the form of the network that is exported to ONNX, if it has one."""
+        raise UserError(f"{type(self).__name__} has no ONNX form: export to .pth")
+
+    def detectron2_config(self, cfg: CfgNode) -> CfgNode:
+        """Return a copy of `cfg` from which plain Detectron2 builds this model, if it can."""
+        raise self._not_in_detectron2()
+
+    def detectron2_weights(self) -> dict[str, Any]:
+        """Return the content of a .pkl file for that model: its arrays, and its class names."""
+        raise self._not_in_detectron2()
+
+    def _not_in_detectron2(self) -> UserError:
+        return UserError(f"Detectron2 has no {type(self).__name__}: export to .onnx or .pth")
 
     def copy_from(self, other: "Network") -> None:
         """Copy the weights, memories and domain names of `other`."""

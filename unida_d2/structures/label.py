@@ -20,19 +20,21 @@ UNKNOWN = 0
 class PanopticLabel:
     """Ground truth, a pseudo-label or a prediction: one id map and a table of segments.
 
-    Id k + 1 marks the pixels of row k. `UNKNOWN` pixels are not background: they teach nothing.
+    Id k + 1 marks the pixels of row k. `UNKNOWN` pixels are not background: losses ignore them.
     """
 
     ids: Tensor  # (H, W) int64
     classes: Tensor  # (K,) int64
-    crowd: Tensor  # (K,) bool: several instances that were not told apart
+    crowd: Tensor  # (K,) bool: several instances in one segment
     weights: Tensor  # (K,) float: each segment's factor in the loss
     probs: Tensor | None = None  # (K, C) class probabilities, in predictions
-    confidence: Tensor | None = None  # (H, W) in 0..1, in predictions
+    confidence: Tensor | None = None  # (H, W) in 0..1, in predictions; 0 at unknown pixels
+    # A prediction's most likely class for unknown pixels: a map of the image at any resolution.
+    fallback_classes: Tensor | None = None
 
     @classmethod
     def of(cls, ids: Tensor, classes: Tensor | Sequence[int], **fields: Tensor) -> PanopticLabel:
-        """A label in which segments are not crowds and weigh 1, unless `fields` say so."""
+        """Make a label. Unless `fields` say otherwise, segments are not crowds and weigh 1."""
         classes = torch.as_tensor(classes, dtype=torch.int64, device=ids.device)
         ones = torch.ones(len(classes), device=ids.device)
         return cls(ids.long(), classes, **{"crowd": ones == 0, "weights": ones, **fields})
@@ -51,17 +53,17 @@ class PanopticLabel:
         return torch.bincount(self.ids.flatten(), minlength=len(self) + 1)[1:]
 
     def scores(self) -> Tensor:
-        """(K,) the probability of each segment's class; 1 for ground truth."""
+        """Return the (K,) probability of each segment's class, which is 1 for ground truth."""
         if self.probs is None:
             return torch.ones_like(self.weights)
         return self.probs.gather(1, self.classes[:, None])[:, 0]
 
     def paint(self, values: Tensor, unknown: float) -> Tensor:
-        """(H, W) map in which each segment has its entry of the (K,) `values`."""
+        """Return an (H, W) map in which each segment has its entry of the (K,) `values`."""
         return look_up(torch.cat([values.new_full((1,), unknown), values]), self.ids)
 
     def boxes(self) -> Tensor:
-        """(K, 4) left, top, right and bottom edges in pixels. No segment may be empty."""
+        """Return the (K, 4) left, top, right and bottom edges. No segment may be empty."""
         height, width = self.size
         columns = self.ids.new_zeros((len(self) + 1, width), dtype=torch.uint8)
         rows = self.ids.new_zeros((len(self) + 1, height), dtype=torch.uint8)
@@ -70,20 +72,29 @@ class PanopticLabel:
         return torch.stack([columns.argmax(1), rows.argmax(1), right, bottom], 1)
 
     def warp(self, move: Callable[[Tensor], Tensor]) -> PanopticLabel:
-        """Apply a geometric change to the maps, and drop the segments that it removes."""
+        """Apply a geometric transform to the maps, and drop the segments that it removes."""
         confidence = None if self.confidence is None else move(self.confidence)
-        return replace(self, ids=move(self.ids), confidence=confidence).drop_empty()
+        moved = replace(self, ids=move(self.ids), confidence=confidence, fallback_classes=None)
+        return moved.drop_empty()
 
     def resized(self, size: Size) -> PanopticLabel:
         return self if size == self.size else self.warp(lambda pixels: resample(pixels, size))
 
     def select(self, keep: Tensor) -> PanopticLabel:
         """Keep the rows where the (K,) `keep` is true. The others' pixels become unknown."""
-        return self._regroup(keep, keep.cumsum(0) * keep)
+        label = self._regroup(keep, keep.cumsum(0) * keep)
+        if label is self or self.confidence is None:
+            return label
+        return replace(label, confidence=self.confidence.masked_fill(label.ids == UNKNOWN, 0))
+
+    def mask_out(self, pixels: Tensor) -> PanopticLabel:
+        """Make the pixels unknown at which the (H, W) `pixels` is true, and keep every row."""
+        confidence = None if self.confidence is None else self.confidence.masked_fill(pixels, 0)
+        return replace(self, ids=self.ids.masked_fill(pixels, UNKNOWN), confidence=confidence)
 
     def erase(self, pixels: Tensor) -> PanopticLabel:
-        """Make the pixels unknown at which the (H, W) `pixels` is true."""
-        return replace(self, ids=self.ids.masked_fill(pixels, UNKNOWN)).drop_empty()
+        """Like `mask_out`, but drop the segments that are left without a pixel."""
+        return self.mask_out(pixels).drop_empty()
 
     def class_map(self, stride: int = 1) -> Tensor:
         """Return the class of every `stride`-th pixel in each direction, or -1 if it is unknown."""
@@ -91,22 +102,17 @@ class PanopticLabel:
         return look_up(table, self.ids[::stride, ::stride])
 
     def drop_empty(self) -> PanopticLabel:
-        return self.select(self.areas() > 0)
+        keep = self.areas() > 0
+        return self._regroup(keep, keep.cumsum(0) * keep)
 
     def merge_stuff(self, isthing: Tensor) -> PanopticLabel:
-        """Give each stuff class one segment: the row with the highest score takes the others in."""
-        if not len(self):
-            return self
-        rows = torch.arange(len(self), device=self.ids.device)
-        best_first = self.scores().argsort(descending=True, stable=True)
-        rank = rows.new_full(isthing.shape, len(self) - 1)
-        rank.scatter_reduce_(0, self.classes[best_first], rows, "amin")
-        owner = torch.where(isthing[self.classes], rows, best_first[rank[self.classes]])
-        keep = owner == rows
-        return self._regroup(keep, keep.cumsum(0)[owner])
+        """Merge the segments of each stuff class into the one with the highest score."""
+        everything = torch.ones_like(self.crowd)
+        new_ids, remains = number_segments(self.classes, self.scores(), everything, isthing)
+        return self._regroup(remains, new_ids)
 
     def append(self, classes: Tensor) -> PanopticLabel:
-        """Add one row per class, as yet without pixels, with weight and probability 1."""
+        """Add one row without pixels for each of `classes`, with weight and probability 1."""
         new = PanopticLabel.of(self.ids, classes)
         probs = self.probs
         if probs is not None:
@@ -131,3 +137,21 @@ class PanopticLabel:
             weights=self.weights[keep],
             probs=None if self.probs is None else self.probs[keep],
         )
+
+
+def number_segments(
+    classes: Tensor, scores: Tensor, keep: Tensor, isthing: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Drop the rows outside `keep`, and merge each stuff class into its highest-scoring row.
+
+    Return each row's new id, and whether the row remains. `isthing` is (C,), and the other
+    arguments and the results are (K,). It traces to ONNX.
+    """
+    if not classes.shape[0]:
+        return classes, keep
+    rows = torch.arange(classes.shape[0], device=classes.device)
+    members = (torch.arange(isthing.shape[0], device=classes.device)[:, None] == classes) & keep
+    best = torch.where(members, scores, -1).argmax(1)
+    owners = torch.where(isthing[classes], rows, best[classes])
+    remains = keep & (owners == rows)
+    return remains.long().cumsum(0)[owners] * keep.long(), remains

@@ -1,7 +1,7 @@
-"""Lets a convolution do the work of the BatchNorm after it, whenever no gradient is needed.
+"""Folds each BatchNorm into the convolution before it, whenever its statistics are constant.
 
-That saves a pass over the activations. The weights are folded anew in each call, which costs
-little more than casting them does, so nothing is cached and the state is that of the plain pair.
+That saves a pass over the activations. The weights are folded in every call, which costs little
+more than casting them, so nothing is cached and the state dict does not change.
 """
 
 from itertools import pairwise
@@ -50,6 +50,7 @@ _FOLDING: dict[type, type] = {nn.BatchNorm2d: FoldingNorm, FrozenBatchNorm2d: Fo
 
 
 def fold_norms(root: nn.Module) -> None:
+    """Turn on folding for every suitable pair of convolution and BatchNorm in `root`."""
     for parent in (module for module in root.modules() if type(module) in _CHAINS):
         for (_, conv), (name, norm) in pairwise(parent.named_children()):
             if type(conv) is nn.Conv2d and conv.bias is None and type(norm) in _FOLDING:

@@ -9,20 +9,23 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from detectron2.modeling import Backbone
 from timm.layers import Attention
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from ...utils.errors import UserError
-from .timm_models import create_timm_model
+from ..inputs import InputSpec
+from .normalization import TimmInput, input_to_convert
+from .timm_backbone import TimmBackbone
+from .timm_models import create_timm_model, wants_pretrained
 
 PATCH = 16  # timm resamples a pretrained kernel of another size
 
 
 class _BlockwiseAttention(Attention):
-    """timm's plain attention as matrix products over blocks of queries that fit a CPU's cache.
+    """Computes timm's attention in blocks of queries that fit a CPU's cache.
 
     In bfloat16 on a CPU, this takes as little as half the time of torch's fused attention.
     """
@@ -42,6 +45,7 @@ class _BlockwiseAttention(Attention):
 
 
 def quicken_attention(model: nn.Module) -> None:
+    """Make the attention layers of a timm model faster in bfloat16 on a CPU."""
     for module in model.modules():
         if type(module) is Attention:
             module.__class__ = _BlockwiseAttention
@@ -50,19 +54,31 @@ def quicken_attention(model: nn.Module) -> None:
 class VitBackbone(Backbone):
     """The transformer gives strides 16 and 32. A convolutional `detail` gives the finer ones."""
 
-    def __init__(self, keys: CfgNode, pretrained: bool, detail: Backbone | None) -> None:
-        """`keys` is `UDA.VIT`."""
+    @configurable
+    def __init__(
+        self,
+        *,
+        name: str,
+        pretrained: bool = False,
+        detail: Backbone | None = None,
+        frozen_share: float = 0.0,
+        lr_factor: float = 0.2,
+        layer_decay: float = 0.8,
+        convert_from: InputSpec | None = None,
+    ) -> None:
+        """See the keys of `UDA.VIT` with the same names, and `TimmInput` for `convert_from`."""
         super().__init__()
-        self.keys, self.detail = keys, detail
+        self.detail, self.top_lr_factor, self.layer_decay = detail, lr_factor, layer_decay
         self.vit: Any = create_timm_model(
-            "UDA.VIT.NAME", keys.NAME, pretrained=pretrained, num_classes=0, patch_size=PATCH
+            "UDA.VIT.NAME", name, pretrained=pretrained, num_classes=0, patch_size=PATCH
         )
         if not isinstance(self.vit, VisionTransformer) or self.vit.pos_embed is None:
-            raise UserError(f"UDA.VIT.NAME: {keys.NAME} is not a plain vision transformer")
+            raise UserError(f"UDA.VIT.NAME: {name} is not a plain vision transformer")
+        self.convert_input = TimmInput(self.vit, convert_from)
         quicken_attention(self.vit)
         self.width, self.depth = self.vit.embed_dim, len(self.vit.blocks)
-        for name, weight in self.vit.named_parameters():
-            weight.requires_grad_(self._place(name) >= keys.FROZEN_SHARE * self.depth)
+        for key, weight in self.vit.named_parameters():
+            weight.requires_grad_(self._block_of(key) >= frozen_share * self.depth)
         self.taps = sorted({max(1, self.depth * quarters // 4) for quarters in (2, 3, 4)})
         shapes = detail.output_shape() if detail else {}
         self._out_feature_strides = {n: s.stride for n, s in shapes.items()}
@@ -71,36 +87,54 @@ class VitBackbone(Backbone):
         self._out_feature_channels |= {"patches": len(self.taps) * self.width, "pooled": self.width}
         self._out_features = list(self._out_feature_strides)
 
-    def _place(self, name: str) -> int:
-        """The block that a weight of the transformer counts as part of, from 0."""
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        options = cfg.UDA.VIT
+        return {
+            "name": options.NAME,
+            "pretrained": wants_pretrained(cfg),
+            "detail": TimmBackbone(cfg, max_stride=8) if cfg.UDA.TIMM.NAME else None,
+            "frozen_share": options.FROZEN_SHARE,
+            "lr_factor": options.LR_FACTOR,
+            "layer_decay": options.LAYER_DECAY,
+            "convert_from": input_to_convert(cfg),
+        }
+
+    def _block_of(self, name: str) -> int:
+        """Return the index of the block that a weight of the transformer is counted with."""
         block = re.match(r"blocks\.(\d+)", name)
         return int(block[1]) if block else self.depth - 1 if name.startswith("norm.") else 0
 
-    def rate_factor(self, name: str) -> float | None:
-        """The factor of `SOLVER.BASE_LR` for one of our weights, if it is the transformer's."""
+    def lr_factor(self, name: str) -> float | None:
+        """Return a weight's factor of `SOLVER.BASE_LR`, or None if it is not the transformer's."""
         if not name.startswith("vit."):
             return None
-        below_top = self.depth - 1 - self._place(name.removeprefix("vit."))
-        return float(self.keys.LR_FACTOR * self.keys.LAYER_DECAY**below_top)
+        below_top = self.depth - 1 - self._block_of(name.removeprefix("vit."))
+        return float(self.top_lr_factor * self.layer_decay**below_top)
 
-    lr_factor = rate_factor
+    rate_factor = lr_factor
 
     def embed(self, images: Tensor) -> tuple[Tensor, Sequence[int]]:
-        """(B, P + h w, D) tokens, and h and w. Unlike timm's, it traces to ONNX for any size."""
+        """Return (B, P + h w, D) tokens and (h, w). Unlike timm's code, it traces at any size."""
         vit = self.vit
-        patches = vit.patch_embed.proj(images)
-        grid, placed = patches.shape[2:], 0 if vit.no_embed_class else vit.num_prefix_tokens
-        table = vit.pos_embed[:, placed:].unflatten(1, vit.patch_embed.grid_size)
-        places = F.interpolate(table.permute(0, 3, 1, 2), grid, mode="bilinear")
+        patches = vit.patch_embed.proj(self.convert_input(images))
+        grid, prefix_positions = (
+            patches.shape[2:],
+            0 if vit.no_embed_class else vit.num_prefix_tokens,
+        )
+        table = vit.pos_embed[:, prefix_positions:].unflatten(1, vit.patch_embed.grid_size)
+        positions = F.interpolate(table.permute(0, 3, 1, 2), grid, mode="bilinear")
         tokens = vit.patch_embed.norm(patches.flatten(2).transpose(1, 2))
-        tokens = tokens + places.flatten(2).transpose(1, 2)
+        tokens = tokens + positions.flatten(2).transpose(1, 2)
         if extra := [token for token in (vit.cls_token, vit.reg_token) if token is not None]:
-            prefix = torch.cat(extra, 1) + (vit.pos_embed[:, :placed] if placed else 0)
+            prefix = torch.cat(extra, 1) + (
+                vit.pos_embed[:, :prefix_positions] if prefix_positions else 0
+            )
             tokens = torch.cat([prefix.expand(images.shape[0], -1, -1), tokens], 1)
         return vit.norm_pre(tokens), grid
 
     def as_map(self, tokens: Tensor, grid: Sequence[int]) -> Tensor:
-        """(B, D, h, w) from tokens that end in the patches."""
+        """Reshape the last h w tokens, which are the patches, to (B, D, h, w)."""
         patches = tokens[:, -grid[0] * grid[1] :]
         return patches.reshape(-1, grid[0], grid[1], self.width).permute(0, 3, 1, 2)
 

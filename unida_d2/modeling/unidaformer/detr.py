@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import Backbone
 from torch import Tensor, nn
 from torchvision.ops import (
     box_convert,
@@ -22,55 +24,59 @@ from torchvision.ops import (
 )
 
 from ...continual.memory import Memory
-from ...structures import PanopticLabel, Size
+from ...structures import Classes, PanopticLabel, Size
 from ..backbones.pyramid import STRIDES
-from .loss import Match, Queries, dice_loss
+from ..precision import no_autocast
+from .detr_weights import load_detector
+from .head import HEAD_REGISTRY, HeadOutput
+from .loss import LossWeights, Match, Queries, dice_loss
 from .points import Points
-from .transformer import MLP, DecoderLayer, EncoderLayer, Grid, tokens
+from .query_head import QueryHead
+from .transformer import MLP, DecoderLayer, EncoderLayer, Grid, LayerSpec, tokens
 
 _corners = partial(box_convert, in_fmt="cxcywh", out_fmt="xyxy")
-# Attention is all that tells the mask head which query it draws. Left to sum to 1, as in DETR, it
-# is lost beside the image's features, and every query gets the same mask for hundreds of steps.
+# The attention map is the mask head's only input that differs between queries. If it sums to 1,
+# as in DETR, the image features dominate it and all masks are equal for hundreds of steps.
 _ATTENTION_PEAK = 32.0
 
 
 @dataclass
 class BoxedQueries(Queries):
-    boxes: Tensor  # (L, Q, 4) centre and size, as shares of the image
+    boxes: Tensor  # (L, Q, 4) centre and size, as fractions of the image
     states: Tensor  # (Q, D) of the last layer
-    draw_masks: Callable[[Tensor], Tensor]  # (n, D) states -> (n, h, w) logits
-    dense_is_fine = False
+    compute_masks: Callable[[Tensor], Tensor]  # (n, D) states -> (n, h, w) logits
+    has_fine_dense_logits = False
 
     def mask_logits(self, queries: Tensor) -> Tensor:
-        return self.draw_masks(self.states[queries])
+        return self.compute_masks(self.states[queries])
 
-    def share_on(self, pixels: Tensor) -> Tensor:
+    def fraction_on(self, pixels: Tensor) -> Tensor:
         left, top, right, bottom = (_corners(self.boxes[-1]) * self._extent()).T[..., None]
         y, x = (torch.arange(n, device=pixels.device) + 0.5 for n in self.size)
         rows, columns = ((y >= top) & (y <= bottom)).float(), ((x >= left) & (x <= right)).float()
         area = rows.sum(1) * columns.sum(1)
         return (rows @ pixels.float() * columns).sum(1) / area.clamp(min=1)
 
-    def shape_cost(self, label: PanopticLabel, points: Points, factors: CfgNode) -> Tensor:
+    def shape_cost(self, label: PanopticLabel, points: Points, weights: LossWeights) -> Tensor:
         boxes, truth = self.boxes.flatten(0, 1), self._true_boxes(label)
         giou = generalized_box_iou(_corners(boxes), _corners(truth))
-        cost = factors.BOX * torch.cdist(boxes, truth, p=1) - factors.GIOU * giou
+        cost = weights.box * torch.cdist(boxes, truth, p=1) - weights.giou * giou
         return cost.unflatten(0, self.boxes.shape[:2])
 
     def shape_losses(
-        self, label: PanopticLabel, points: Points, match: Match, factors: CfgNode
+        self, label: PanopticLabel, points: Points, match: Match, weights: LossWeights
     ) -> dict[str, Tensor]:
         boxes, true_boxes = match.pick(self.boxes), self._true_boxes(label)[match.segments]
         queries = match.queries[-1]
-        # With no match one mask is drawn and dropped, so that every parameter has a gradient.
+        # With no match one mask is still computed, so that every parameter has a gradient.
         maps = self.mask_logits(queries if len(queries) else queries.new_zeros(1))
         logits = points.read(maps).T[None, : len(queries)]
         truth, masks = points.masks(len(label))[match.segments[-1:]], logits.sigmoid()
         return {
-            "box": factors.BOX * (boxes - true_boxes).abs().sum(2),
-            "giou": factors.GIOU * generalized_box_iou_loss(_corners(boxes), _corners(true_boxes)),
-            "mask": factors.MASK * sigmoid_focal_loss(logits, truth).mean(2),
-            "dice": factors.DICE * dice_loss((masks * truth).sum(2), masks.sum(2), truth.sum(2)),
+            "box": weights.box * (boxes - true_boxes).abs().sum(2),
+            "giou": weights.giou * generalized_box_iou_loss(_corners(boxes), _corners(true_boxes)),
+            "mask": weights.mask * sigmoid_focal_loss(logits, truth).mean(2),
+            "dice": weights.dice * dice_loss((masks * truth).sum(2), masks.sum(2), truth.sum(2)),
         }
 
     def _extent(self) -> Tensor:
@@ -108,8 +114,13 @@ class MaskHead(nn.Module):
         projected: Tensor,
         skips: Sequence[Tensor],
     ) -> Tensor:
-        """One image. `encoded`: (N, D); `projected`: (D, h, w); `skips`: from `adapters`."""
-        with torch.autocast(states.device.type, torch.bfloat16, projected.dtype == torch.bfloat16):
+        """Return one image's (n, h, w) mask logits for (n, D) query `states`.
+
+        `encoded` is (N, D), `projected` is (D, h, w), and `skips` are the outputs of `adapters`.
+        """
+        # This runs after the network's autocast has ended, so it restores that precision.
+        half = projected.dtype != torch.float32
+        with torch.autocast(states.device.type, projected.dtype if half else None, half):
             queries = self.to_query(states).view(states.shape[0], self.heads, -1)
             keys = self.to_key(encoded).view(encoded.shape[0], self.heads, -1)
             scores = torch.einsum("qhd,nhd->qhn", queries, keys).float() / math.sqrt(keys.shape[2])
@@ -123,51 +134,74 @@ class MaskHead(nn.Module):
             return self.to_logit(x)[:, 0].float()
 
 
-class DetrHead(nn.Module):
+@HEAD_REGISTRY.register(name="detr")
+class DetrHead(QueryHead):
     frequencies: Tensor
 
-    def __init__(self, keys: CfgNode, channels: Sequence[int], num_classes: int) -> None:
-        super().__init__()
-        width, self.feature_width = keys.WIDTH, channels[-1]
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        layer: LayerSpec,
+        num_queries: int,
+        encoder_layers: int,
+        decoder_layers: int,
+        pretrained: str = "",
+        **kwargs: Any,
+    ) -> None:
+        """See the keys of `MODEL.UNIDAFORMER` with the same names, and `QueryHead`."""
+        super().__init__(backbone=backbone, **kwargs)
+        width, channels, num_classes = layer.width, self.channels, self.num_classes
+        self.feature_width, self.memory_width = channels[-1], width
         self.input_projection = nn.Conv2d(channels[-1], width, 1)
-        self.query_position_embeddings = nn.Embedding(keys.NUM_QUERIES, width)
-        self.encoder = nn.ModuleList(EncoderLayer(keys) for _ in range(keys.DETR.ENCODER_LAYERS))
-        self.decoder = nn.ModuleList(DecoderLayer(keys) for _ in range(keys.DECODER_LAYERS))
+        self.query_position_embeddings = nn.Embedding(num_queries, width)
+        self.encoder = nn.ModuleList(EncoderLayer(layer) for _ in range(encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(layer) for _ in range(decoder_layers))
         self.norm = nn.LayerNorm(width)
         self.classifier = nn.Linear(width, num_classes + 1)
         self.bbox_predictor = MLP(width, 4)
-        self.mask_head = MaskHead(width, keys.NUM_HEADS, channels)
+        self.mask_head = MaskHead(width, layer.num_heads, channels)
         self.dense_classifier = nn.Conv2d(width, num_classes, 1)
         frequencies = 10000 ** -(torch.arange(width // 4) / (width // 4))
         self.register_buffer("frequencies", frequencies, persistent=False)
+        if pretrained:
+            load_detector(pretrained, backbone, self)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, backbone: Backbone, classes: Classes) -> dict[str, Any]:
+        options = cfg.MODEL.UNIDAFORMER.DETR
+        return super().from_config(cfg, backbone, classes) | {
+            "layer": LayerSpec.from_config(cfg),
+            "encoder_layers": options.ENCODER_LAYERS,
+            "pretrained": "" if cfg.MODEL.WEIGHTS else options.PRETRAINED,
+        }
 
     def forward(
         self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
-    ) -> tuple[list[Queries], Tensor, Tensor]:
-        """Each image's queries, the backbone's last map, and dense logits at stride 4."""
+    ) -> HeadOutput:
         projected = self.input_projection(maps[-1])
         if memory is not None:
             projected = projected + memory(projected)
         encoded, inside, positions = self._encode(projected, sizes)
 
-        place = self.query_position_embeddings.weight
-        state, layers = place.new_zeros(len(sizes), *place.shape), []
+        query_positions = self.query_position_embeddings.weight
+        state, layers = query_positions.new_zeros(len(sizes), *query_positions.shape), []
         for layer in self.decoder:
             assert isinstance(layer, DecoderLayer)
-            state = layer.attend_image(
-                layer.attend_self(state, place), place, encoded, positions, inside
-            )
+            state = layer.attend_self(state, query_positions)
+            state = layer.attend_image(state, query_positions, encoded, positions, inside)
             state = layer.feed_forward(state)
             layers.append(self.norm(state))
         states = torch.stack(layers, 1)
 
-        with torch.autocast(states.device.type, enabled=False):  # bfloat16 cannot place a box
+        with no_autocast(states.device):  # half precision is too coarse for box coordinates
             class_logits, boxes = self.classifier(states), self.bbox_predictor(states).sigmoid()
         dense_logits = self._classify_cells(encoded, maps)
         skips = [adapt(x) for adapt, x in zip(self.mask_head.adapters, maps[2::-1], strict=True)]
         images: list[Queries] = []
         for i, size in enumerate(sizes):
-            draw_masks = partial(
+            compute_masks = partial(
                 self.mask_head,
                 encoded=encoded[i],
                 inside=inside[i],
@@ -176,17 +210,16 @@ class DetrHead(nn.Module):
             )
             images.append(
                 BoxedQueries(
-                    size, class_logits[i], dense_logits[i], boxes[i], states[i, -1], draw_masks
+                    size, class_logits[i], dense_logits[i], boxes[i], states[i, -1], compute_masks
                 )
             )
-        return images, maps[-1], dense_logits
+        return HeadOutput(images, maps[-1], dense_logits)
 
     def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
-        """Those alone, without a memory."""
         return self._classify_cells(self._encode(self.input_projection(maps[-1]), sizes)[0], maps)
 
     def _encode(self, projected: Tensor, sizes: Sequence[Size]) -> tuple[Tensor, Tensor, Tensor]:
-        """The encoder's output, which cells are inside their image, and their positions."""
+        """Return the encoder's output, the mask of unpadded cells, and the position embedding."""
         grid = Grid(projected, sizes, STRIDES[-1])
         inside, positions = grid.inside(), grid.positions(self.frequencies, torch.float32)
         encoded = tokens(projected).float()

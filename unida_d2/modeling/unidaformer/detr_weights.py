@@ -1,4 +1,4 @@
-"""Starts the `detr` head from a DETR detector in Hugging Face's format."""
+"""Initialises the `detr` head from a DETR detector in Hugging Face's format."""
 
 import logging
 from pathlib import Path
@@ -24,26 +24,26 @@ _BACKBONE_PREFIXES = {"model.backbone.conv_encoder.model.": "model."}
 
 
 def load_detector(name: str, backbone: nn.Module, head: nn.Module) -> None:
-    """A detector has no mask head and other classes: those parts keep their random values."""
+    """Load a detector's weights. The mask head and the classifiers keep their random values."""
     with as_user_error(f"{_KEY}: cannot load {name!r}", Exception):
         stored = load_file(
             name if Path(name).is_file() else hf_hub_download(name, "model.safetensors")
         )
 
-    ours, theirs = head.state_dict(), _rename(stored, _HEAD_PREFIXES)
+    current, loaded = head.state_dict(), _rename(stored, _HEAD_PREFIXES)
     queries = "query_position_embeddings.weight"
-    if queries in theirs and theirs[queries].shape[1:] == ours[queries].shape[1:]:
-        count = len(ours[queries])  # queries beyond the detector's start at random
-        ours[queries][: len(theirs[queries])] = theirs[queries][:count]
-        theirs[queries] = ours[queries]
-    wanted = {k: v for k, v in ours.items() if k.startswith(tuple(_HEAD_PREFIXES.values()))}
-    if not _covers(theirs, wanted):
+    if queries in loaded and loaded[queries].shape[1:] == current[queries].shape[1:]:
+        count = len(current[queries])  # queries beyond the detector's start at random
+        current[queries][: len(loaded[queries])] = loaded[queries][:count]
+        loaded[queries] = current[queries]
+    wanted = {k: v for k, v in current.items() if k.startswith(tuple(_HEAD_PREFIXES.values()))}
+    if not _covers(loaded, wanted):
         raise UserError(f"{_KEY}: {name} has a transformer of another size than the config's")
-    head.load_state_dict(theirs, strict=False)
+    head.load_state_dict(loaded, strict=False)
 
-    theirs = _rename(stored, _BACKBONE_PREFIXES)
-    if _covers(theirs, backbone.state_dict()):
-        backbone.load_state_dict(theirs, strict=False)
+    loaded = _rename(stored, _BACKBONE_PREFIXES)
+    if _covers(loaded, backbone.state_dict()):
+        backbone.load_state_dict(loaded, strict=False)
     else:
         logger.warning("%s has another backbone, so only its transformer is used", name)
 
@@ -57,9 +57,9 @@ def _rename(stored: dict[str, Tensor], prefixes: dict[str, str]) -> dict[str, Te
     }
 
 
-def _covers(theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> bool:
+def _covers(loaded: dict[str, Tensor], current: dict[str, Tensor]) -> bool:
     return all(
-        key in theirs and theirs[key].shape == value.shape
-        for key, value in ours.items()
+        key in loaded and loaded[key].shape == value.shape
+        for key, value in current.items()
         if not key.endswith("num_batches_tracked")
     )

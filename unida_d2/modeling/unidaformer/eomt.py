@@ -5,10 +5,11 @@ Shapes: L predictions, B images, Q queries, N tokens, D channels, h x w patches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from detectron2.modeling import Backbone
 from timm.layers import LayerNorm2d
 from torch import Tensor, nn
@@ -17,15 +18,17 @@ from ...continual.memory import Memory
 from ...structures import Size
 from ...utils.errors import UserError
 from ..backbones.vit import PATCH, VitBackbone
+from .head import HEAD_REGISTRY, HeadOutput
 from .loss import Queries
 from .mask_decoder import EmbeddedQueries
 from .points import Points
+from .query_head import QueryHead
 from .transformer import MLP, Grid
 
 
 @dataclass
 class StagedQueries(EmbeddedQueries):
-    """Each prediction has mask features of its own."""
+    """Queries whose predictions after each block have their own mask features."""
 
     earlier_features: list[Tensor]
 
@@ -34,13 +37,13 @@ class StagedQueries(EmbeddedQueries):
 
 
 def masked_share(block: int, blocks: int, progress: float) -> float:
-    """The share of queries that see only their own mask. Block after block, it falls to 0."""
-    window = 2 / 3 / blocks  # all lie between a sixth and five sixths of the source stage
+    """Return the fraction of queries with masked attention. It anneals to 0, block by block."""
+    window = 2 / 3 / blocks  # annealing runs from 1/6 to 5/6 of the source stage
     passed = (progress - 1 / 6 - block * window) / window
     return float((1 - min(max(passed, 0), 1)) ** 0.9)
 
 
-def _doubling(width: int) -> nn.Sequential:
+def _upsampling_block(width: int) -> nn.Sequential:
     return nn.Sequential(
         nn.ConvTranspose2d(width, width, 2, 2),
         nn.GELU(),
@@ -49,34 +52,51 @@ def _doubling(width: int) -> nn.Sequential:
     )
 
 
-class EomtHead(nn.Module):
-    def __init__(self, keys: CfgNode, backbone: Backbone, num_classes: int) -> None:
-        super().__init__()
+@HEAD_REGISTRY.register(name="eomt")
+class EomtHead(QueryHead):
+    @configurable
+    def __init__(
+        self, *, backbone: Backbone, num_queries: int, decoder_layers: int, **kwargs: Any
+    ) -> None:
+        """The queries join the backbone's last `decoder_layers` blocks. See also `QueryHead`."""
+        super().__init__(backbone=backbone, **kwargs)
         if not isinstance(backbone, VitBackbone):
             raise UserError("the eomt head needs a vision transformer: set UDA.VIT.NAME")
-        if backbone.depth < keys.DECODER_LAYERS:
-            raise UserError(f"MODEL.UNIDAFORMER.DECODER_LAYERS: {backbone.depth} is the most")
-        self.unregistered = (backbone,)
-        self.first = backbone.depth - keys.DECODER_LAYERS  # of the blocks that hold the queries
-        self.feature_width = width = backbone.width
-        self.queries = nn.Embedding(keys.NUM_QUERIES, width)
-        self.upscale = nn.Sequential(_doubling(width), _doubling(width))
-        self.classifier = nn.Linear(width, num_classes + 1)
-        self.dense_classifier = nn.Conv2d(width, num_classes, 1)
+        if backbone.depth < decoder_layers:
+            raise UserError(
+                f"MODEL.UNIDAFORMER.DECODER_LAYERS: the transformer has {backbone.depth} blocks"
+            )
+        self.unregistered = (backbone,)  # in a tuple, so that it does not become a submodule
+        self.first = backbone.depth - decoder_layers  # the first block that has the queries
+        self.feature_width = self.memory_width = width = backbone.width
+        self.queries = nn.Embedding(num_queries, width)
+        self.upscale = nn.Sequential(_upsampling_block(width), _upsampling_block(width))
+        self.classifier = nn.Linear(width, self.num_classes + 1)
+        self.dense_classifier = nn.Conv2d(width, self.num_classes, 1)
         self.to_embedding = MLP(width, width)
         self.progress = 1.0
 
-    def encode(self, images: Tensor) -> list[Tensor]:
-        """The (B, D, h, w) patches and the other tokens, as the queries' first block gets them."""
-        (backbone,) = self.unregistered
-        tokens, grid = backbone.embed(images)
+    @classmethod
+    def build_backbone(cls, cfg: CfgNode) -> Backbone:
+        """Build the transformer without the convolutional stages, which this head does not read."""
+        if cfg.UDA.VIT.NAME:
+            cfg = cfg.clone()
+            cfg.defrost()
+            cfg.UDA.TIMM.NAME = ""
+        return super().build_backbone(cfg)
+
+    def set_progress(self, fraction: float) -> None:
+        self.progress = fraction
+
+    def encode(self, backbone: Backbone, batch: Tensor) -> list[Tensor]:
+        """Run the blocks without queries. Return the (B, D, h, w) patches and the other tokens."""
+        tokens, grid = backbone.embed(batch)
         tokens = backbone.vit.blocks[: self.first](tokens)
         return [backbone.as_map(tokens, grid), tokens[:, : backbone.vit.num_prefix_tokens]]
 
     def forward(
         self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
-    ) -> tuple[list[Queries], Tensor, Tensor]:
-        """Each image's queries, and the batch's features and dense logits, at stride 4."""
+    ) -> HeadOutput:
         (backbone,), (patches, prefix) = self.unregistered, maps
         if memory is not None:
             patches = patches + memory(patches)
@@ -89,7 +109,7 @@ class EomtHead(nn.Module):
                 predictions.append(self._predict(tokens, patches.shape[2:]))
                 if share := masked_share(number, len(blocks), self.progress):
                     inside = Grid(patches, sizes, PATCH).inside()
-                    allowed = _own_masks(*predictions[-1][1:], inside, share, tokens.shape[1])
+                    allowed = _attention_mask(*predictions[-1][1:], inside, share, tokens.shape[1])
             tokens = block(tokens, attn_mask=allowed)
         predictions.append(self._predict(tokens, patches.shape[2:]))
 
@@ -100,14 +120,10 @@ class EomtHead(nn.Module):
             StagedQueries(size, classes[i], dense[i], vectors[i], last[i], [x[i] for x in earlier])
             for i, size in enumerate(sizes)
         ]
-        return images, last, dense
-
-    def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
-        """Those alone, without a memory."""
-        return self.forward(maps, sizes, None)[2]
+        return HeadOutput(images, last, dense)
 
     def _predict(self, tokens: Tensor, grid: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-        """Class logits, mask vectors and mask features."""
+        """Return the class logits, the mask embeddings and the mask features."""
         (backbone,) = self.unregistered
         tokens = backbone.vit.norm(tokens)
         states = tokens[:, : self.queries.num_embeddings]
@@ -116,10 +132,12 @@ class EomtHead(nn.Module):
 
 
 @torch.no_grad()
-def _own_masks(vectors: Tensor, features: Tensor, inside: Tensor, share: float, n: int) -> Tensor:
-    """(B, 1, N, N) to add to the attention: `share` of the queries see only their own patches."""
-    seen = (vectors @ F.avg_pool2d(features, PATCH // 4).flatten(2) > 0) & inside
-    bound = torch.rand(*seen.shape[:2], 1, device=seen.device) < share
-    mask = vectors.new_zeros(len(seen), 1, n, n)
-    mask[:, 0, : seen.shape[1], -seen.shape[2] :].masked_fill_(bound & ~seen, -torch.inf)
+def _attention_mask(
+    vectors: Tensor, features: Tensor, inside: Tensor, share: float, n: int
+) -> Tensor:
+    """Return an additive (B, 1, N, N) mask that limits `share` of the queries to their masks."""
+    own = (vectors @ F.avg_pool2d(features, PATCH // 4).flatten(2) > 0) & inside
+    limited = torch.rand(*own.shape[:2], 1, device=own.device) < share
+    mask = vectors.new_zeros(len(own), 1, n, n)
+    mask[:, 0, : own.shape[1], -own.shape[2] :].masked_fill_(limited & ~own, -torch.inf)
     return mask

@@ -24,8 +24,36 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class LossWeights:
+    """The keys of `MODEL.UNIDAFORMER.LOSS`. They weigh the losses and the matching cost alike."""
+
+    classification: float = 2.0
+    mask: float = 5.0
+    dice: float = 5.0
+    dense: float = 5.0
+    box: float = 5.0
+    giou: float = 2.0
+    no_object: float = 0.1
+    num_points: int = 4096
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "LossWeights":
+        options = cfg.MODEL.UNIDAFORMER.LOSS
+        return cls(
+            classification=options.CLASS,
+            mask=options.MASK,
+            dice=options.DICE,
+            dense=options.DENSE,
+            box=options.BOX,
+            giou=options.GIOU,
+            no_object=options.NO_OBJECT,
+            num_points=options.NUM_POINTS,
+        )
+
+
+@dataclass(frozen=True)
 class Match:
-    """Per layer, which query answers for which segment."""
+    """The matched pairs of query and segment in each layer."""
 
     queries: Tensor  # (L, M)
     segments: Tensor  # (L, M)
@@ -42,29 +70,29 @@ class Queries(ABC):
     size: Size  # of the image
     class_logits: Tensor  # (L, Q, C + 1); the last class is "no object"
     dense_logits: Tensor  # (C, h, w) at the masks' stride
-    dense_is_fine: ClassVar[bool] = True  # enough to tell a small mask's class
+    has_fine_dense_logits: ClassVar[bool] = True  # fine enough to classify a small mask
 
     def class_probs(self) -> Tensor:
-        """(Q, C) from the last layer. They fall short of 1 by the chance of no object."""
+        """Return the last layer's (Q, C) probabilities, without that of "no object"."""
         return self.class_logits[-1].softmax(1)[:, :-1]
 
     @abstractmethod
     def mask_logits(self, queries: Tensor) -> Tensor:
-        """(n, h, w) from the last layer, for n query numbers."""
+        """Return the last layer's (n, h, w) mask logits for n query indices."""
 
     @abstractmethod
-    def share_on(self, pixels: Tensor) -> Tensor:
-        """(Q,) how much of each query lies where the (H, W) `pixels` are true."""
+    def fraction_on(self, pixels: Tensor) -> Tensor:
+        """Return the (Q,) fraction of each query's region in which the (H, W) `pixels` are true."""
 
     @abstractmethod
-    def shape_cost(self, label: PanopticLabel, points: Points, factors: CfgNode) -> Tensor:
-        """(L, Q, K) matching cost, without the class term."""
+    def shape_cost(self, label: PanopticLabel, points: Points, weights: LossWeights) -> Tensor:
+        """Return the (L, Q, K) matching cost, without the class term."""
 
     @abstractmethod
     def shape_losses(
-        self, label: PanopticLabel, points: Points, match: Match, factors: CfgNode
+        self, label: PanopticLabel, points: Points, match: Match, weights: LossWeights
     ) -> dict[str, Tensor]:
-        """Each term as (L, M), or (1, M) if only the last layer has it."""
+        """Return each loss as (L, M), or as (1, M) if only the last layer has it."""
 
 
 def dice_loss(overlap: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
@@ -73,15 +101,15 @@ def dice_loss(overlap: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class _Term:
-    """One image's part of a loss. Counts ignore segment weights, so a lower weight means less."""
+    """One image's part of a loss. `count` ignores segment weights, so that they do not cancel."""
 
     total: Tensor
     count: float
 
 
 class HungarianLoss:
-    def __init__(self, factors: CfgNode) -> None:
-        self.factors = factors
+    def __init__(self, weights: LossWeights) -> None:
+        self.weights = weights
         self.warned = False
 
     def __call__(
@@ -100,18 +128,18 @@ class HungarianLoss:
             raise ValueError(f"a label of size {label.size} for an image of size {image.size}")
         label = label.to(image.class_logits.device)
         label = label.select(~label.crowd & (label.areas() > 0))
-        points = Points.draw(label, self.factors.NUM_POINTS if len(label) else 0)
+        points = Points.sample(label, self.weights.num_points if len(label) else 0)
         match = self._match(image, label, points)
 
         dense = F.cross_entropy(
             points.read(image.dense_logits), label.classes[points.rows], reduction="none"
         )
-        dense = self.factors.DENSE * dense * label.weights[points.rows]
+        dense = self.weights.dense * dense * label.weights[points.rows]
         terms = {
             "class": self._class_term(image, label, match),
-            "dense": _Term(dense.sum(), self.factors.NUM_POINTS),
+            "dense": _Term(dense.sum(), self.weights.num_points),
         }
-        for name, losses in image.shape_losses(label, points, match, self.factors).items():
+        for name, losses in image.shape_losses(label, points, match, self.weights).items():
             weights = label.weights[match.segments[-len(losses) :]]
             terms[name] = _Term((losses * weights).sum(), match.queries.shape[1])
         return terms
@@ -127,9 +155,9 @@ class HungarianLoss:
                 len(label),
                 queries,
             )
-        cost = -self.factors.CLASS * image.class_logits.softmax(-1)[..., label.classes]
+        cost = -self.weights.classification * image.class_logits.softmax(-1)[..., label.classes]
         if len(label):
-            cost += image.shape_cost(label, points, self.factors)
+            cost += image.shape_cost(label, points, self.weights)
         costs = cost.cpu().numpy()
         if not np.isfinite(costs).all():
             raise FloatingPointError("the network's output is not finite")
@@ -139,14 +167,14 @@ class HungarianLoss:
         return Match(pairs[:, 0], pairs[:, 1])
 
     def _class_term(self, image: Queries, label: PanopticLabel, match: Match) -> _Term:
-        """An unmatched query that lies mostly on unknown pixels may be right, and is left out."""
+        """An unmatched query that lies mostly on unknown pixels may be right, so it has no loss."""
         layers, queries, classes = image.class_logits.shape
         with torch.no_grad():
-            judged = (image.share_on(label.ids == UNKNOWN) <= 0.5) & bool(len(label))
-        unmatched = (judged * self.factors.NO_OBJECT).expand(layers, queries)
+            supervised = (image.fraction_on(label.ids == UNKNOWN) <= 0.5) & bool(len(label))
+        unmatched = (supervised * self.weights.no_object).expand(layers, queries)
         weights = unmatched.scatter(1, match.queries, label.weights[match.segments])
         truth = match.queries.new_full((layers, queries), classes - 1)
         truth.scatter_(1, match.queries, label.classes[match.segments])
         losses = -image.class_logits.log_softmax(-1).gather(2, truth[..., None])[..., 0]
         count = float(unmatched.scatter(1, match.queries, 1).sum()) / layers
-        return _Term(self.factors.CLASS * (losses * weights).sum(), count)
+        return _Term(self.weights.classification * (losses * weights).sum(), count)

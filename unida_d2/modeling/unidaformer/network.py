@@ -1,96 +1,74 @@
-"""The `UniDAformer` meta-architecture: a backbone, and a head with one query per segment."""
+"""The `UniDAformer` meta-architecture: a backbone, and a head from `HEAD_REGISTRY`."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone
 from torch import Tensor
 
 from ...continual.memory import Memory, Site
 from ...structures import NetworkOutput, PanopticLabel, Size
-from ...utils.errors import UserError, check_choice
 from ..backbones.folding import fold_norms
-from ..backbones.pyramid import STRIDES, pyramid, pyramid_names
+from ..backbones.pyramid import STRIDES
 from ..network import Network
-from ..postprocess import merge_queries
-from .detr import DetrHead
-from .detr_weights import load_detector
-from .eomt import EomtHead
-from .loss import HungarianLoss, Queries
-from .mask_decoder import MaskDecoderHead
-
-HEADS = ("mask_decoder", "detr", "eomt")
+from ..traced import OnnxModule, TracedSegments, pad_to_multiple
+from .head import HEAD_REGISTRY, Head
 
 
 @META_ARCH_REGISTRY.register()
 class UniDAformer(Network):
     backbone: Backbone
-    head: MaskDecoderHead | DetrHead | EomtHead
-    isthing: Tensor
-    class_layers = ("head.classifier", "head.dense_classifier")
 
-    def __init__(self, cfg: CfgNode) -> None:
-        super().__init__(cfg)
-        self.keys = keys = cfg.MODEL.UNIDAFORMER
-        check_choice("MODEL.UNIDAFORMER.HEAD", keys.HEAD, HEADS)
-        check_choice("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, dict(iter(BACKBONE_REGISTRY)))
-        if keys.WIDTH % math.lcm(4, keys.NUM_HEADS):
-            raise UserError("MODEL.UNIDAFORMER.WIDTH must be a multiple of 4 and of NUM_HEADS")
-
-        self.backbone = build_backbone(cfg)
-        shapes, count = self.backbone.output_shape(), len(self.classes.isthing)
-        channels = [shapes[name].channels for name in pyramid_names(shapes)]
-        if keys.HEAD == "eomt":
-            self.head = EomtHead(keys, self.backbone, count)
-        else:
-            kind = DetrHead if keys.HEAD == "detr" else MaskDecoderHead
-            self.head = kind(keys, channels, count)
-        self.feature_width = self.head.feature_width
-        self.divisor = math.lcm(STRIDES[-1], self.backbone.size_divisibility or 1)
-        self.loss = HungarianLoss(keys.LOSS)
-        if keys.HEAD == "detr" and keys.DETR.PRETRAINED and not cfg.MODEL.WEIGHTS:
-            load_detector(keys.DETR.PRETRAINED, self.backbone, self.head)
-
-        self.dense_widths = [count]
-        width = self.feature_width if keys.HEAD == "eomt" else keys.WIDTH
-        self.memory_sites = [Site(width, width)]
-        self.register_buffer("isthing", torch.tensor(self.classes.isthing), persistent=False)
+    @configurable
+    def __init__(self, *, backbone: Backbone, head: Head, **kwargs: Any) -> None:
+        """The other arguments are those of `Network`."""
+        super().__init__(**kwargs)
+        self.backbone, self.head = backbone, head
+        self.divisor = math.lcm(STRIDES[-1], backbone.size_divisibility or 1)
+        self.feature_width, self.dense_widths = head.feature_width, [self.num_classes]
+        self.memory_sites = [Site(head.memory_width, head.memory_width)]
+        self.class_layers = tuple(f"head.{name}" for name in head.class_layers)
         fold_norms(self)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def set_progress(self, share: float) -> None:
-        if isinstance(self.head, EomtHead):
-            self.head.progress = share
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        head_type = HEAD_REGISTRY.get(cfg.MODEL.UNIDAFORMER.HEAD)
+        arguments = super().from_config(cfg)
+        backbone = head_type.build_backbone(cfg)
+        head = head_type(cfg, backbone, arguments["classes"])
+        return arguments | {"backbone": backbone, "head": head}
 
-    def encode(self, batch: Tensor) -> list[Tensor]:
-        """What the head takes from the backbone."""
-        if isinstance(self.head, EomtHead):
-            return self.head.encode(batch)
-        return pyramid(self.backbone, batch)
+    def set_progress(self, fraction: float) -> None:
+        self.head.set_progress(fraction)
 
-    def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "QueryOutput":
+    def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "UniDAformerOutput":
         batch, sizes = self.batch(images, self.divisor)
         with self.autocast():
-            maps = self.encode(batch)
-            queries, features, dense_logits = self.head(maps, sizes, memory)
+            maps = self.head.encode(self.backbone, batch)
+            per_image, features, dense_logits = self.head(maps, sizes, memory)
         stride = batch.shape[2] // features.shape[2]
-        return QueryOutput(self, sizes, queries, features, stride, dense_logits, maps)
+        return UniDAformerOutput(self, sizes, per_image, features, stride, dense_logits, maps)
+
+    def onnx_module(self, memory: Memory | None) -> OnnxModule:
+        return _UniDAformerOnnxModule(self, memory)
 
 
 @dataclass
-class QueryOutput(NetworkOutput):
+class UniDAformerOutput(NetworkOutput):
     network: UniDAformer
     sizes: list[Size]
-    images: list[Queries]
+    images: Sequence[Any]  # `HeadOutput.images`
     feature_maps: Tensor  # (B, D, h, w)
     feature_stride: int
     dense: Tensor  # (B, C, H / 4, W / 4)
-    maps: list[Tensor]  # the backbone's
+    maps: list[Tensor]  # the result of `Head.encode`
 
-    def __getitem__(self, images: slice) -> "QueryOutput":
+    def __getitem__(self, images: slice) -> "UniDAformerOutput":
         return replace(
             self,
             sizes=self.sizes[images],
@@ -101,10 +79,10 @@ class QueryOutput(NetworkOutput):
         )
 
     def losses(self, labels: Sequence[PanopticLabel]) -> dict[str, Tensor]:
-        return self.network.loss(self.images, labels)
+        return self.network.head.losses(self.images, labels)
 
     def features(self) -> list[Tensor]:
-        cells = ([math.ceil(n / self.feature_stride) for n in image.size] for image in self.images)
+        cells = ([math.ceil(n / self.feature_stride) for n in size] for size in self.sizes)
         return [x[:, :h, :w] for x, (h, w) in zip(self.feature_maps, cells, strict=True)]
 
     def dense_logits(self, with_memory: bool = True) -> list[Tensor]:
@@ -117,9 +95,21 @@ class QueryOutput(NetworkOutput):
     def predict(
         self, sizes: Sequence[Size] | None = None, threshold: float | None = None
     ) -> list[PanopticLabel]:
-        keys = self.network.keys
-        threshold = keys.SCORE_THRESHOLD if threshold is None else threshold
-        return [
-            merge_queries(image, size, self.network.isthing, keys, threshold)
-            for image, size in zip(self.images, sizes or self.sizes, strict=True)
-        ]
+        pairs = zip(self.images, sizes or self.sizes, strict=True)
+        return [self.network.head.predict(image, size, threshold) for image, size in pairs]
+
+
+class _UniDAformerOnnxModule(OnnxModule):
+    def __init__(self, network: UniDAformer, memory: Memory | None) -> None:
+        super().__init__()
+        self.network, self.memory = network, memory
+
+    def forward(self, image: Tensor, image_size: Tensor, size: Tensor) -> TracedSegments:
+        network, head = self.network, self.network.head
+        maps = head.encode(network.backbone, pad_to_multiple(image, image_size, network.divisor))
+        (output,), *_ = head(maps, image_size[None], self.memory)
+        return head.traced_segments(output, image_size, size)
+
+    def reference_logits(self, output: NetworkOutput) -> Tensor:
+        assert isinstance(output, UniDAformerOutput)
+        return self.network.head.traced_logits(output.images[0])

@@ -1,10 +1,11 @@
-"""Transformer parts that both heads use. Parameters are named as in Hugging Face's DETR files.
+"""Transformer layers for the heads. Parameters are named as in Hugging Face's DETR files.
 
 Shapes: B images, Q queries, N = h x w cells, D channels.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,26 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ...structures import Size
+from ...utils.errors import UserError
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """The size of a transformer layer: the keys of `MODEL.UNIDAFORMER` with the same names."""
+
+    width: int = 96
+    num_heads: int = 4
+    feedforward_width: int = 384
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.width % math.lcm(4, self.num_heads):
+            raise UserError("MODEL.UNIDAFORMER.WIDTH must be a multiple of 4 and of NUM_HEADS")
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "LayerSpec":
+        options = cfg.MODEL.UNIDAFORMER
+        return cls(options.WIDTH, options.NUM_HEADS, options.FEEDFORWARD_WIDTH, options.DROPOUT)
 
 
 def tokens(maps: Tensor) -> Tensor:
@@ -20,20 +41,20 @@ def tokens(maps: Tensor) -> Tensor:
 
 
 class Grid:
-    """Where the cells of a feature map lie in the images of a padded batch."""
+    """The positions of a feature map's cells within each image of a padded batch."""
 
     def __init__(self, like: Tensor, sizes: Sequence[Size] | Tensor, stride: int) -> None:
         cells = (torch.as_tensor(sizes).to(like.device) / stride).ceil()
-        # (B, h) and (B, w): each cell's far edge as a share of its image; above 1 in the padding.
+        # (B, h) and (B, w): each cell's far edge as a fraction of its image; above 1 in padding.
         self.y = torch.arange(1, like.shape[2] + 1, device=like.device) / cells[:, :1]
         self.x = torch.arange(1, like.shape[3] + 1, device=like.device) / cells[:, 1:]
 
     def inside(self) -> Tensor:
-        """(B, 1, N), false in the padding."""
+        """Return a (B, 1, N) mask that is false in the padding."""
         return ((self.y <= 1)[:, :, None] & (self.x <= 1)[:, None]).flatten(1)[:, None]
 
     def positions(self, frequencies: Tensor, dtype: torch.dtype) -> Tensor:
-        """(B, N, D) sine embedding in DETR's layout, from D / 4 frequencies in turns per image."""
+        """Return DETR's (B, N, D) sine embedding, for D / 4 frequencies in cycles per image."""
         angles = (2 * math.pi * axis[..., None] * frequencies for axis in (self.y, self.x))
         y, x = (torch.stack([a.sin(), a.cos()], -1).flatten(2).to(dtype) for a in angles)
         return torch.cat(torch.broadcast_tensors(y[:, :, None], x[:, None]), -1).flatten(1, 2)
@@ -50,17 +71,17 @@ class MLP(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, keys: CfgNode) -> None:
+    def __init__(self, spec: LayerSpec) -> None:
         super().__init__()
-        self.heads, self.dropout = keys.NUM_HEADS, keys.DROPOUT
+        self.heads, self.dropout = spec.num_heads, spec.dropout
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            nn.Linear(keys.WIDTH, keys.WIDTH) for _ in range(4)
+            nn.Linear(spec.width, spec.width) for _ in range(4)
         )
         for projection in (self.q_proj, self.k_proj, self.v_proj, self.out_proj):
             nn.init.xavier_uniform_(projection.weight)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None) -> Tensor:
-        """`allowed`: (B, Q or 1, N), true where a query may look."""
+        """`allowed` is a (B, Q or 1, N) mask that is true where a query may attend."""
         q, k, v = (
             x.reshape(x.shape[0], x.shape[1], self.heads, -1).transpose(1, 2)
             for x in (self.q_proj(query), self.k_proj(key), self.v_proj(value))
@@ -73,31 +94,33 @@ class Attention(nn.Module):
 class EncoderLayer(nn.Module):
     """Self-attention and a feed-forward block, each normalised after its residual."""
 
-    def __init__(self, keys: CfgNode) -> None:
+    def __init__(self, spec: LayerSpec) -> None:
         super().__init__()
-        self.self_attn, self.self_attn_layer_norm = Attention(keys), nn.LayerNorm(keys.WIDTH)
-        self.fc1 = nn.Linear(keys.WIDTH, keys.FEEDFORWARD_WIDTH)
-        self.fc2 = nn.Linear(keys.FEEDFORWARD_WIDTH, keys.WIDTH)
-        self.final_layer_norm = nn.LayerNorm(keys.WIDTH)
-        self.drop = nn.Dropout(keys.DROPOUT)
+        self.self_attn, self.self_attn_layer_norm = Attention(spec), nn.LayerNorm(spec.width)
+        self.fc1 = nn.Linear(spec.width, spec.feedforward_width)
+        self.fc2 = nn.Linear(spec.feedforward_width, spec.width)
+        self.final_layer_norm = nn.LayerNorm(spec.width)
+        self.drop = nn.Dropout(spec.dropout)
 
     def attend_self(self, x: Tensor, positions: Tensor, allowed: Tensor | None = None) -> Tensor:
-        placed = x + positions
-        return self.self_attn_layer_norm(x + self.drop(self.self_attn(placed, placed, x, allowed)))
+        positioned = x + positions
+        return self.self_attn_layer_norm(
+            x + self.drop(self.self_attn(positioned, positioned, x, allowed))
+        )
 
     def feed_forward(self, x: Tensor) -> Tensor:
         return self.final_layer_norm(x + self.drop(self.fc2(self.drop(F.relu(self.fc1(x))))))
 
 
 class DecoderLayer(EncoderLayer):
-    """Adds attention to the image. Each head calls the three blocks in its own order."""
+    """Adds cross-attention to the image. Each head calls the three blocks in its own order."""
 
-    def __init__(self, keys: CfgNode) -> None:
-        super().__init__(keys)
-        self.encoder_attn, self.encoder_attn_layer_norm = Attention(keys), nn.LayerNorm(keys.WIDTH)
+    def __init__(self, spec: LayerSpec) -> None:
+        super().__init__(spec)
+        self.encoder_attn, self.encoder_attn_layer_norm = Attention(spec), nn.LayerNorm(spec.width)
 
     def attend_image(
         self, x: Tensor, positions: Tensor, cells: Tensor, cell_positions: Tensor, allowed: Tensor
     ) -> Tensor:
-        seen = self.encoder_attn(x + positions, cells + cell_positions, cells, allowed)
-        return self.encoder_attn_layer_norm(x + self.drop(seen))
+        attended = self.encoder_attn(x + positions, cells + cell_positions, cells, allowed)
+        return self.encoder_attn_layer_norm(x + self.drop(attended))

@@ -1,4 +1,4 @@
-"""Detectron2's own PanopticFPN behind our `Network` contract."""
+"""The wrapper that gives Detectron2's PanopticFPN the `Network` interface."""
 
 from .network import PanopticFPNNetwork, with_class_counts
 

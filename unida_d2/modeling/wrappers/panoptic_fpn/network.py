@@ -1,5 +1,7 @@
-"""The adapter. It alone knows PanopticFPN's numbers: things from 0, and stuff from 1 in a
-semantic head whose channel 0 stands for all things.
+"""The PanopticFPN wrapper. It converts between our class numbers and PanopticFPN's.
+
+PanopticFPN numbers things from 0, and stuff from 1 in a semantic head whose channel 0 stands for
+all things.
 """
 
 import math
@@ -19,22 +21,24 @@ from ....continual.memory import Memory, Site
 from ....data.source import model_classes
 from ....structures import UNKNOWN, Classes, NetworkOutput, PanopticLabel, Size, look_up
 from ....utils.errors import UserError, as_user_error
-from ...semantic import channel_probabilities, most_likely, pixel_loss
+from ...pixel_logits import channel_probabilities, most_likely, pixel_loss
+from ...traced import OnnxModule
 from ..base import WRAPPER_REGISTRY, Wrapper
-from .instances import Anchors, Features, Truth, detect, roi_losses
+from .boxes import Features, detect
+from .instances import Anchors, Truth, roi_losses
 
-_COCO_PIXELS = 640 * 480  # the size of picture that STUFF_AREA_LIMIT was chosen for
+_COCO_PIXELS = 640 * 480  # the image size that STUFF_AREA_LIMIT was chosen for
 
 
 def with_class_counts(cfg: CfgNode, classes: Classes) -> CfgNode:
-    """A copy of `cfg` whose `NUM_CLASSES` keys, if they were left alone, are the data's."""
-    cfg, things, usual = cfg.clone(), sum(classes.isthing), get_cfg().MODEL
+    """Return a copy of `cfg` with the `NUM_CLASSES` keys set for `classes`."""
+    cfg, things, defaults = cfg.clone(), sum(classes.isthing), get_cfg().MODEL
     if not things:
         raise UserError("PanopticFPN needs a thing class, and DATASETS.TRAIN has only stuff")
     cfg.defrost()
     counts = {"ROI_HEADS": things, "SEM_SEG_HEAD": len(classes.isthing) - things + 1}
     for head, count in counts.items():
-        if (given := cfg.MODEL[head].NUM_CLASSES) not in (count, usual[head].NUM_CLASSES):
+        if (given := cfg.MODEL[head].NUM_CLASSES) not in (count, defaults[head].NUM_CLASSES):
             raise UserError(
                 f"MODEL.{head}.NUM_CLASSES is {given}, but the data needs {count}; leave it out"
             )
@@ -112,6 +116,24 @@ class PanopticFPNNetwork(Wrapper):
     def dense_channels(self) -> Tensor:
         return self.channels
 
+    def onnx_module(self, memory: Memory | None) -> OnnxModule:
+        raise UserError("PanopticFPN has no ONNX form: export to .pkl or .pth")
+
+    def detectron2_config(self, cfg: CfgNode) -> CfgNode:
+        return with_class_counts(cfg, self.classes)
+
+    def detectron2_weights(self) -> dict[str, Any]:
+        background = [] if self.classes.background is None else ["background"]
+        return {
+            "model": {k: v.cpu().contiguous().numpy() for k, v in self.state_dict().items()},
+            "thing_classes": [c.name for c in self.classes if c.isthing],
+            "stuff_classes": [
+                "things",
+                *(c.name for c in self.classes if not c.isthing),
+                *background,
+            ],
+        }
+
     def run(self, images: Sequence[Tensor], memory: Memory | None = None) -> "FPNOutput":
         batch, sizes = self.batch(images, self.backbone.size_divisibility or 1)
         with self.autocast():
@@ -123,7 +145,7 @@ class PanopticFPNNetwork(Wrapper):
 
 @dataclass
 class FPNOutput(NetworkOutput):
-    """Each head runs when its result is first needed."""
+    """Holds the backbone's features. Each head runs when its result is first needed."""
 
     network: PanopticFPNNetwork
     sizes: list[Size]
@@ -147,7 +169,7 @@ class FPNOutput(NetworkOutput):
         return self._semantic(self.levels)
 
     def _for_pooling(self) -> Features:
-        """ROIAlign takes float32 planes, and would convert each level anew for each head."""
+        """Convert the levels to contiguous float32 once, which ROIAlign would do for each head."""
         return {
             name: self.levels[name].to(torch.float32, memory_format=torch.contiguous_format)
             for name in self.network.roi_heads.box_in_features
@@ -159,12 +181,13 @@ class FPNOutput(NetworkOutput):
         truths = [Truth(label, network.thing_numbers) for label in labels]
         with network.autocast():
             anchors = Anchors(network.proposal_generator, self.levels)
-        losses, proposals = anchors.losses(truths), anchors.proposals(self.sizes)
+        weighted = bool(torch.cat([truth.weights for truth in truths]).ne(1).any())
+        losses, proposals = anchors.losses(truths, weighted), anchors.proposals(self.sizes)
         with network.autocast():
-            losses |= roi_losses(network.roi_heads, self._for_pooling(), proposals, truths)
-        # The stock losses take no weight per object, so the batch's objects share their mean.
-        weights = torch.cat([truth.weights for truth in truths])
-        losses = {k: v.float() * (weights.mean() if len(weights) else 1) for k, v in losses.items()}
+            losses |= roi_losses(
+                network.roi_heads, self._for_pooling(), proposals, truths, weighted
+            )
+        losses = {name: loss.float() for name, loss in losses.items()}
         semantic = pixel_loss(self.pixel_logits()[0], labels, network.channels)
         return losses | {"loss_sem_seg": network.sem_seg_head.loss_weight * semantic}
 
@@ -181,13 +204,13 @@ class FPNOutput(NetworkOutput):
         self, sizes: Sequence[Size] | None = None, threshold: float | None = None
     ) -> list[PanopticLabel]:
         network = self.network
-        lowest = network.score_threshold if threshold is None else threshold
+        min_score = network.score_threshold if threshold is None else threshold
         with network.autocast():
             anchors = Anchors(network.proposal_generator, self.levels)
         with network.overrides.eval_mode(network.proposal_generator):
             proposals = anchors.proposals(self.sizes)
         with network.overrides.eval_mode(network.roi_heads), network.autocast():
-            found = detect(network.roi_heads, self._for_pooling(), proposals, lowest)
+            found = detect(network.roi_heads, self._for_pooling(), proposals, min_score)
         return [
             self._combine(things, logits, size, threshold or 0)
             for things, logits, size in zip(found, self.semantic, sizes or self.sizes, strict=True)
@@ -196,7 +219,7 @@ class FPNOutput(NetworkOutput):
     def _combine(
         self, found: Instances, logits: Tensor, size: Size, threshold: float
     ) -> PanopticLabel:
-        """The stock rule, one mask at a time: things from the best down, then stuff in the rest."""
+        """Combine as Detectron2 does: paste things from the best down, then fill in stuff."""
         network, own = self.network, found.image_size
         enlarge = partial(self.enlarge, image_size=own, size=size)
         channels, confidence = most_likely(logits, enlarge, size)
@@ -231,5 +254,12 @@ class FPNOutput(NetworkOutput):
         classes = torch.cat([things[found.pred_classes], stuff])
         label = PanopticLabel.of(torch.where(ids > 0, ids, rest), classes, probs=probs)
         limit = network.min_stuff_area * min(1, ids.numel() / _COCO_PIXELS)
-        least = torch.where(network.channels[classes] == 0, 1, max(limit, 1))
-        return replace(label, confidence=confidence).select(label.areas() >= least)
+        min_areas = torch.where(network.channels[classes] == 0, 1, max(limit, 1))
+        label = label.select(label.areas() >= min_areas)
+        # The semantic head cannot tell things apart, so unknown pixels fall back on stuff.
+        best_stuff = logits[1:, :rows, :columns].permute(1, 2, 0).max(2).indices
+        return replace(
+            label,
+            confidence=confidence.masked_fill_(label.ids == UNKNOWN, 0),
+            fallback_classes=look_up(stuff, best_stuff),
+        )
