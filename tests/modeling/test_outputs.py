@@ -19,7 +19,10 @@ ROAD_BIAS = {
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_confidence_is_zero_exactly_where_the_label_is_unknown(kind):
-    output, partly_known = tiny_network(kind).run([noise()]), False
+    network, partly_known = tiny_network(kind), False
+    if kind == "detr":  # its masks start empty
+        network.head.mask_head.to_logit.bias.data.zero_()
+    output = network.run([noise()])
     highest = float(output.predict(threshold=0)[0].confidence.max())
     for threshold in np.linspace(0, highest + 0.01, 12):
         (label,) = output.predict(threshold=threshold)

@@ -131,7 +131,7 @@ def roi_losses(
 def _weighted_box_losses(
     heads: Any, features: Features, sampled: Sequence[Instances], truths: Sequence[Truth]
 ) -> dict[str, Tensor]:
-    losses = {}
+    losses: dict[str, Tensor] = {}
     stages = run_box_stages(heads, features, sampled, [truth.instances for truth in truths])
     for index, stage in enumerate(stages):
         weights = []
