@@ -215,7 +215,8 @@ def test_a_stopped_preparation_is_continued(counted):
 
 def test_registering_reads_no_file(downloads):
     code = (
-        "import os, sys; from unida_d2.data import catalog; seen = [];"
+        "import sys; from unida_d2 import register_dataset;"
+        "from unida_d2.data import catalog; seen = [];"
         "from unida_d2.data import register_builtin as b;"
         "from detectron2.data import DatasetCatalog as D; [D.remove(n) for n in catalog.BUILT_IN];"
         "sys.addaudithook(lambda event, args: seen.append(event));"
