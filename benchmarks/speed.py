@@ -12,10 +12,14 @@ from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import unida_d2
+
+unida_d2.register_all()  # under the latest torch, Detectron2 cannot be imported before this
+
 from benchmarks import machine
 from benchmarks.timings import adaptation, calibration, commands, data, networks
 from benchmarks.timings.clock import Options, Row, Timing, set_up
-from unida_d2.config.defaults import default_device
+from unida_d2.config import default_device
 
 PARTS = {
     part.__name__: part

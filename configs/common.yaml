@@ -15,4 +15,5 @@ INPUT:
     ENABLED: True
     TYPE: absolute
 SOLVER:
+  LR_SCHEDULER_NAME: StagePolyLR
   WEIGHT_DECAY: 0.05

@@ -12,7 +12,7 @@ UDA:
   COLOUR:
     SOURCE_SHARE: 0.6
     TARGET_SHARE: 0.6
-  # This network knows more of rare and small classes than HMC's features do, so it is trusted more.
+  # This network is better at rare and small classes than HMC's features, so HMC changes less.
   SELF_TRAINING:
     THRESHOLD: 0.3
   EMA_SPAN: 1.0  # a third of the result is still the source model

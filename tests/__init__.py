@@ -1,3 +1,3 @@
-from unida_d2.utils.compat import import_detectron2
+from unida_d2 import register_all
 
-import_detectron2()  # before any test file imports it
+register_all()  # before any test file imports Detectron2

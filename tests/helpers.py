@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from unida_d2.config.load import load_config
+from unida_d2 import load_config
 from unida_d2.engine.trainer import Trainer
 from unida_d2.modeling import build_network
 from unida_d2.structures import Classes, PanopticLabel
@@ -102,7 +102,7 @@ def trainer_for(settings, folder, resume=False):
 def final_state(settings, folder, resume=False):
     trainer = trainer_for(settings, folder, resume)
     trainer.train()
-    return trainer.learner.state_dict()
+    return trainer.adaptation.state_dict()
 
 
 def tiny_network(head="mask_decoder", settings=None, classes=CLASSES):

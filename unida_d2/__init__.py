@@ -1,6 +1,7 @@
 """Domain-adaptive panoptic segmentation for Detectron2.
 
-Importing this package loads neither torch nor Detectron2; reaching one of the names below does.
+Importing this package loads neither torch nor Detectron2. The first use of one of its names does,
+and registers its networks, methods and datasets.
 """
 
 from importlib import import_module
@@ -8,22 +9,31 @@ from typing import Any
 
 from .utils.compat import import_detectron2
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
-_HOMES = {
-    "add_unida_config": "config.defaults",
-    "load_config": "config.load",
+_MODULES = {
+    "add_unida_config": "config",
+    "load_config": "config",
+    "register_config_keys": "config",
     "register_dataset": "data.catalog",
+    "PanopticMapper": "data.loading.mapper",
     "PanopticEvaluator": "evaluation.evaluator",
     "HMCHook": "engine.hmc_hook",
     "Predictor": "inference.predictor",
     "Trainer": "engine.trainer",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
+
+
+def register_all() -> None:
+    """Enter this package's networks, methods and datasets in their registries."""
+    import_detectron2()
+    for module in ("modeling", "methods", "data.register_builtin"):
+        import_module(f"{__name__}.{module}")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_detectron2()
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    register_all()
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

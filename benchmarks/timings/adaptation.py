@@ -27,16 +27,16 @@ def _step_row(options: Options, size: scenes.Dimensions) -> Row:
     supervised = Trainer(config(file, options, size, settings))
     adapting = Trainer(config(file, options, size, {**settings, "UDA.TARGETS": data}))
     for trainer in (supervised, adapting):
-        trainer.resume_or_load(resume=False)
+        trainer.checkpointer.load(str(options.weights or ""), checkpointables=[])
     ours, plain = (timed(trainer_step(trainer), options) for trainer in (adapting, supervised))
 
-    method: Any = adapting.learner.methods["self_training"]
-    (sample,) = adapting.stages[0].whole_targets(1)
+    method: Any = adapting.adaptation.methods["self_training"]
+    (sample,) = adapting.stages[0].streams["target"].uncropped(1)
     with torch.no_grad():
-        teacher = timed(partial(method.teacher.run, [sample.teacher_image] * pairs), options)
-        (taught,) = method._teach([sample.teacher_image], None)
-    hmc = timed(partial(method.calibrator, taught, sample, False), options)
-    frozen = timed(partial(method.calibrator.frozen, sample.teacher_image), options)
+        teacher = timed(partial(method.teacher.run, [sample.image] * pairs), options)
+        (prediction,) = method.predict([sample], None)
+    hmc = timed(partial(method.calibrator, prediction, sample, False), options)
+    frozen = timed(partial(method.calibrator.frozen, sample.image), options)
     both = [a + b for a, b in zip(plain.milliseconds, teacher.milliseconds, strict=True)]
     notes = {
         "HMC's share": f"{pairs * hmc.median / ours.median:.0%}",

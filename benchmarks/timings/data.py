@@ -17,8 +17,8 @@ from PIL import Image
 
 from unida_d2 import PanopticEvaluator
 from unida_d2.data.builtin.classes import CITYSCAPES
+from unida_d2.data.builtin.downloads import DownloadedSplit
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.formats.base import DownloadedSplit
 from unida_d2.data.loading.loader import TrainLoader
 from unida_d2.data.loading.stages import build_stages
 from unida_d2.modeling.postprocess import detectron2_outputs

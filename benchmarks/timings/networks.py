@@ -62,8 +62,11 @@ def precision(options: Options) -> Any:
 
 
 def trainer_step(trainer: Any) -> Work:
+    trainer._hooks.clear()
+
     def step() -> None:
-        with EventStorage():
+        with EventStorage() as trainer.storage:
+            trainer.before_step()
             trainer.run_step()
         trainer.iter += 1
 
@@ -160,7 +163,7 @@ def fpn_step(options: Options, size: Dimensions, segments: int) -> Work:
     def step() -> None:
         with EventStorage(), precision(options):
             losses = model([mapper(entry)])
-        sum(losses.values()).backward()
+        torch.stack(list(losses.values())).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
 

@@ -8,7 +8,7 @@ UDA:
   ADVERSARIAL:
     WIDTH: 16
     WEIGHTS: (0.05,)
-    LR: 0.004
+    LR: 0.0008
   DISTILLATION:
     WEIGHTS: (1.0,)
 OUTPUT_DIR: output/mini_streets/continual_etm

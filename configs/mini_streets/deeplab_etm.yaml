@@ -17,5 +17,5 @@ UDA:
     WIDTH: 16
     # A stage is 375 times shorter than the paper's. At its rate, the discriminators stay at chance.
     WEIGHTS: (0.01, 0.002)
-    LR: 0.004
+    LR: 0.0008
 OUTPUT_DIR: output/mini_streets/deeplab_etm

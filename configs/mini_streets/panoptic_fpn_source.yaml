@@ -1,6 +1,5 @@
 # Detectron2's own PanopticFPN on its ResNet-18, with narrow heads so that it trains on a CPU.
-_BASE_: COCO-PanopticSegmentation/panoptic_fpn_R_50_1x.yaml
-SEED: 0
+_BASE_: ../panoptic_fpn.yaml
 MODEL:
   WEIGHTS: timm://resnet18.a1_in1k
   PIXEL_MEAN: [123.675, 116.28, 103.53]
@@ -61,5 +60,4 @@ SOLVER:
 UDA:
   SOLVER:
     OPTIMIZER: adamw
-    BACKBONE_LR_FACTOR: 1.0
 OUTPUT_DIR: output/mini_streets/panoptic_fpn_source

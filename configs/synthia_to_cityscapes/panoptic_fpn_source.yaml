@@ -1,6 +1,5 @@
 # The paper's two-branch network, as Detectron2's PanopticFPN on ResNet-101, on the source alone.
-_BASE_: COCO-PanopticSegmentation/panoptic_fpn_R_101_3x.yaml
-SEED: 0
+_BASE_: ../panoptic_fpn.yaml
 DATASETS:
   TRAIN: ("uda_synthia",)
   TEST: ("uda_cityscapes_val",)
@@ -15,6 +14,9 @@ INPUT:
     TYPE: absolute
     SIZE: [512, 1024]
 MODEL:
+  WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-101.pkl
+  RESNETS:
+    DEPTH: 101
   PANOPTIC_FPN:
     COMBINE:
       STUFF_AREA_LIMIT: 1024  # poles and signs are small

@@ -1,5 +1,6 @@
 import os
 import pickle
+from dataclasses import replace
 
 import pytest
 import timm
@@ -44,7 +45,8 @@ def test_a_detectron2_file_with_a_backbone_starts_a_run(tmp_path):
 
 
 def test_new_classes_get_new_class_layers_and_a_warning(trained, data, tmp_path, caplog):
-    old, new = tiny_network(), tiny_network(classes=Classes(reversed(CLASSES)))
+    renamed = Classes(replace(c, name=f"other {c.name}") for c in CLASSES)
+    old, new = tiny_network(), tiny_network(classes=renamed)
     for network in (old, new):
         load_weights(str(trained), network)
     assert torch.equal(old.head.queries.weight, new.head.queries.weight)

@@ -3,19 +3,23 @@ import subprocess
 import sys
 
 import pytest
+from detectron2.config import get_cfg
 
 from tests.helpers import TINY_FPN, VIT, words
+from unida_d2 import add_unida_config, load_config
 from unida_d2.cli.main import main
-from unida_d2.config.load import SHIPPED_CONFIGS, flatten, load_config
+from unida_d2.config import flatten
+from unida_d2.config.load import SHIPPED_CONFIGS
 from unida_d2.utils.errors import UserError
 
 CONFIGS = [p for p in sorted(SHIPPED_CONFIGS.rglob("*.yaml")) if p.name != "common.yaml"]
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda p: f"{p.parent.name}/{p.name}")
-def test_every_shipped_config_trains_on_its_own_datasets(path, data, downloads, tmp_path):
+def test_every_shipped_config_trains_on_its_own_datasets(path, data, downloads, tmp_path, caplog):
     cfg = load_config(path)
     values = {} if cfg.DATASETS.TRAIN else dict(data)
+    values |= {} if cfg.DATASETS.TEST else {"DATASETS.TEST": data["DATASETS.TEST"]}
     steps = 1 + max(1, len(cfg.UDA.TARGETS))
     if cfg.MODEL.META_ARCHITECTURE == "PanopticFPN":
         values |= TINY_FPN
@@ -23,10 +27,25 @@ def test_every_shipped_config_trains_on_its_own_datasets(path, data, downloads, 
         values |= VIT
     if cfg.UDA.FIXED_SIZE:
         values["UDA.FIXED_SIZE"] = 64, 96
-    values |= {"MODEL.WEIGHTS": "", "SOLVER.MAX_ITER": steps, "OUTPUT_DIR": tmp_path}
+    values |= {
+        "UDA.SOURCE_ITERS": 1,
+        "MODEL.WEIGHTS": "",
+        "SOLVER.MAX_ITER": steps,
+        "OUTPUT_DIR": tmp_path,
+    }
     assert main(["train", "--config-file", str(path), *words(values)]) == 0
     results = json.loads((tmp_path / "results.json").read_text())
-    assert list(results) == list(cfg.DATASETS.TEST or [values.get("DATASETS.TEST")][: len(results)])
+    assert list(results) == list(cfg.DATASETS.TEST or [data["DATASETS.TEST"]])
+    assert all("PQ" in tasks["panoptic_seg"] for tasks in results.values())
+    assert "does not read" not in caplog.text
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda p: f"{p.parent.name}/{p.name}")
+def test_detectron2_loads_every_shipped_config_alike(path):
+    cfg = get_cfg()
+    add_unida_config(cfg)
+    cfg.merge_from_file(str(path))
+    assert cfg.dump() == load_config(path).dump()
 
 
 def test_self_training_differs_from_hmc_in_the_hmc_keys_only():

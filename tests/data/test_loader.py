@@ -1,3 +1,5 @@
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
@@ -50,8 +52,8 @@ def test_targets_share_what_the_source_leaves(data, tmp_path):
     batches = loader({**data, "UDA.TARGETS": targets, "SOLVER.MAX_ITER": 7, "UDA.SOURCE_ITERS": 2})
     assert [stage.steps for stage in batches.stages] == [range(2), range(2, 4), range(4, 7)]
     drawn = list(batches)
-    assert [(len(b.source), len(b.target)) for b in drawn] == [(2, 0)] * 2 + [(1, 1)] * 5
-    assert sorted(b.target[0].file for b in drawn[4:]) == [
+    assert [list(map(len, b.samples.values())) for b in drawn] == [[2]] * 2 + [[1, 1]] * 5
+    assert sorted(b.samples["target"][0].key for b in drawn[4:]) == [
         str(tmp_path / f"{i}.png") for i in range(3)
     ]
 
@@ -67,17 +69,20 @@ def test_rare_classes_are_drawn_often_and_kept_in_the_crop(tmp_path):
 
     def persons(share):
         batches = loader({**values, "UDA.RARE_CLASS_SHARE": share})
-        return sum(PERSON in sample.label.classes for batch in batches for sample in batch.source)
+        return sum(
+            PERSON in sample.label.classes
+            for batch in batches
+            for sample in batch.samples["source"]
+        )
 
     assert persons(0) <= 4
     assert persons(1) >= 30
 
 
 def test_batches_depend_on_the_step_alone(data):
-    late = loader({**data, "DATALOADER.NUM_WORKERS": 1})
-    late.start = 2
+    late = loader({**data, "DATALOADER.NUM_WORKERS": 1}).from_step(2)
     for a, b in zip(list(loader(data))[2:], late, strict=True):
-        for x, y in zip(a.source + a.target, b.source + b.target, strict=True):
+        for x, y in zip(chain(*a.samples.values()), chain(*b.samples.values()), strict=True):
             assert torch.equal(x.image, y.image)
 
 
@@ -92,6 +97,6 @@ def test_a_workers_error_stays_one_line(data, tmp_path):
 def test_without_stuff_classes_unlabelled_pixels_are_background(tmp_path):
     cars = PanopticLabel.of((street().ids == 3).long(), [0])
     (stage,) = loader({"DATASETS.TRAIN": write_dataset(tmp_path, [cars], CATEGORIES[1:2])}).stages
-    label = next(stage.whole_sources(1)).label
+    label = next(stage.streams["source"].uncropped(1)).label
     assert label.classes.tolist() == [0, 1]
     assert (label.ids > 0).all()

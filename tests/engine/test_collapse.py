@@ -1,12 +1,12 @@
 import pytest
-from detectron2.utils.events import EventStorage
 
 from tests.helpers import noise, trainer_for
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.checkpoint import run_folder
 from unida_d2.engine.hooks import collapse
+from unida_d2.evaluation.label_free import assess_health
 from unida_d2.inference.predictor import Predictor
-from unida_d2.methods import METHODS, Method
+from unida_d2.methods import METHOD_REGISTRY, Method
 from unida_d2.utils.errors import UserError
 
 
@@ -22,12 +22,12 @@ from unida_d2.utils.errors import UserError
     ],
 )
 def test_verdicts(course, state):
-    watch = collapse.Watch()
-    with EventStorage():
-        verdicts = [watch.judge({"coverage": c, "variety": v}) for c, v in course]
-    assert verdicts[-1].state == state
+    names = "coverage", "variety"
+    peaks = dict(zip(names, map(max, *course), strict=True))
+    assert assess_health(dict(zip(names, course[-1], strict=True)), peaks).state == state
 
 
+@METHOD_REGISTRY.register(name="wrecker")
 class Wrecker(Method):
     """From its ninth step on, it makes every query say "no object"."""
 
@@ -42,8 +42,7 @@ class Wrecker(Method):
 
 @pytest.fixture
 def adapting(data, trained, monkeypatch):
-    monkeypatch.setattr(collapse, "SHORTEST", 16)
-    monkeypatch.setitem(METHODS, "wrecker", Wrecker)
+    monkeypatch.setattr(collapse, "SHORTEST_STAGE", 16)
     values = {"MODEL.WEIGHTS": trained, "UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 16}
     return {**data, **values, "UDA.TARGETS": data["DATASETS.TRAIN"], "UDA.MEMORY.KIND": "none"}
 
@@ -52,7 +51,7 @@ def test_a_collapse_stops_the_run_and_leaves_the_last_healthy_model(adapting, tm
     settings = {**adapting, "UDA.METHODS": "wrecker", "SOLVER.CHECKPOINT_PERIOD": 9}
     with pytest.raises(UserError, match="collapsed by step 10: the share of target pixels"):
         trainer_for(settings, tmp_path).train()
-    assert checkpoint.read(run_folder.find(tmp_path))["training"]["steps_done"] == 8
+    assert checkpoint.read(run_folder.find(tmp_path))["iteration"] + 1 == 8
     assert Predictor.from_run(tmp_path)(noise().permute(1, 2, 0).numpy())["panoptic_seg"][1]
     assert (tmp_path / "report.html").exists()
 

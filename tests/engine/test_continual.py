@@ -50,7 +50,8 @@ def test_by_default_nothing_is_forgotten(kind, data, places, tmp_path):
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_etm_trains_shared_weights_but_no_earlier_memory(kind, data, places, tmp_path):
-    values = {**data, **NETWORKS[kind], "UDA.TARGETS": places, "UDA.SOURCE_ITERS": 0}
+    values = {**data, **NETWORKS[kind], "UDA.TARGETS": places, "UDA.SOURCE_ITERS": 1}
+    values["SOLVER.MAX_ITER"] = 5
     values |= {"UDA.METHODS": ("dha", "distillation", "self_training"), "UDA.MEMORY.KIND": "etm"}
     trainer_for(values, tmp_path / "run").train()
     first, last = (
@@ -78,7 +79,7 @@ def test_a_target_is_added_later_without_the_earlier_one(trained, data, places, 
     assert torch.equal(outputs(tmp_path / "b", "dark"), outputs(tmp_path / "a", "dark"))
     stages = json.loads((tmp_path / "b/results_stages.json").read_text())["stages"]
     assert [row["stage"] for row in stages] == ["source", data["UDA.TARGETS"], *places]
-    again = trainer_for(later, tmp_path / "b", resume=True).learner.result()[1]
+    again = trainer_for(later, tmp_path / "b", resume=True).inference_network()[1]
     assert same_state(again.state_dict(), checkpoint.read(tmp_path / "b/model_final.pth")["model"])
 
 

@@ -30,16 +30,16 @@ def test_a_nan_names_the_step_and_spoils_nothing(head, data, tmp_path):
         {**data, **values, "MODEL.UNIDAFORMER.HEAD": head, "UDA.HMC.CENTROID_EMA_SPAN": 0.5},
         tmp_path,
     )
-    parts = trainer.learner.network.head
+    parts = trainer.adaptation.network.head
     masks = parts.mask_head if head == "detr" else parts.to_mask_features
     masks.register_forward_hook(
         lambda _, inputs, out: out * torch.nan if trainer.iter == 3 else out
     )
     with pytest.raises(UserError, match=r"step 3.*SOLVER.BASE_LR"):
         trainer.train()
-    stored = checkpoint.read(run_folder.find(tmp_path))["training"]
-    assert stored["steps_done"] == 3
-    for state in (stored["learner"], trainer.learner.methods.state_dict()):
+    stored = checkpoint.read(run_folder.find(tmp_path))["trainer"]
+    assert stored["iteration"] == 2
+    for state in (stored["model"], trainer.adaptation.methods.state_dict()):
         assert all(value.isfinite().all() for value in state.values())
 
 
@@ -75,8 +75,8 @@ def test_an_untrained_teacher_is_never_scored_or_saved(data, tmp_path, caplog):
         ("model_final.pth", "methods.self_training.teacher."),
     ):
         stored = checkpoint.read(tmp_path / file)
-        learner = stored["training"]["learner"]
-        assert same_state(stored["model"], {k: learner[prefix + k] for k in stored["model"]})
+        model = stored["trainer"]["model"]
+        assert same_state(stored["model"], {k: model[prefix + k] for k in stored["model"]})
     for file, name in (
         ("results_source.json", "student after step 2"),
         ("results.json", "teacher after step 4"),
@@ -149,10 +149,12 @@ def test_accumulating_gives_the_gradient_of_the_whole_batch(data, tmp_path):
     values |= {"UDA.FIXED_SIZE": (64, 96), "SOLVER.BASE_LR": 1}
     sizes = []
     trainer = trainer_for({**values, "UDA.IMS_PER_PASS": 4}, tmp_path / "parts")
-    trainer.learner.network.backbone.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
-    start = trainer.learner.network.heads[0].branches[0].weight.clone()
+    trainer.adaptation.network.backbone.register_forward_pre_hook(
+        lambda _, x: sizes.append(len(x[0]))
+    )
+    start = trainer.adaptation.network.heads[0].branches[0].weight.clone()
     trainer.train()
     whole, key = final_state(values, tmp_path / "whole"), "network.heads.0.branches.0.weight"
     assert [size for size in sizes if size > 1] == [4, 2]  # the report runs single pictures
     assert not torch.allclose(whole[key], start, atol=1e-4)
-    assert torch.allclose(whole[key], trainer.learner.state_dict()[key], atol=1e-6)
+    assert torch.allclose(whole[key], trainer.adaptation.state_dict()[key], atol=1e-6)

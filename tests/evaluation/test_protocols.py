@@ -57,7 +57,10 @@ def test_a_perfect_panoptic_model_is_perfect_on_coarser_truth(name, downloads):
 def test_a_model_learns_the_protocols_classes(downloads):
     cfg = tiny_config({"DATASETS.TRAIN": "uda_cityscapes_train", "UDA.PROTOCOL": "pq16"})
     (stage,) = build_stages(cfg)
-    label, classes = next(stage.whole_sources(1)).label, stage.reader.classes
+    label, classes = (
+        next(stage.streams["source"].uncropped(1)).label,
+        stage.streams["source"].reader.classes,
+    )
     assert len(classes) == 16
     assert [classes[n].name for n in label.classes] == ["road", "sky", "person", "car", "car"]
     with pytest.raises(UserError, match="uda_synthia lacks terrain, truck, train"):

@@ -7,8 +7,10 @@ import torch
 
 from tests.helpers import DEEPLAB, noise, street, tiny_config, tiny_network
 from unida_d2.continual.memory import MemorySpec
-from unida_d2.data.loading.samples import Batch, SourceSample
-from unida_d2.methods.adversarial import DoubleHinge, PlainGAN, discriminator
+from unida_d2.data.loading.samples import Batch, Sample
+from unida_d2.methods.adaptsegnet import AdaptSegNet
+from unida_d2.methods.dha import DoubleHinge
+from unida_d2.methods.discriminators import conv_discriminator
 from unida_d2.methods.distillation import Distillation, soft_cross_entropy
 
 
@@ -21,8 +23,8 @@ def test_dha_values():
 
 def test_gan_values():
     three_to_one = torch.tensor([math.log(3)])  # the odds of being source
-    assert PlainGAN.segmenter_loss(None, three_to_one) == pytest.approx(math.log(4 / 3))
-    both = PlainGAN.discriminator_loss(three_to_one, three_to_one)
+    assert AdaptSegNet.segmenter_loss(None, three_to_one) == pytest.approx(math.log(4 / 3))
+    both = AdaptSegNet.discriminator_loss(three_to_one, three_to_one)
     assert both == pytest.approx((math.log(4 / 3) + math.log(4)) / 2)
 
 
@@ -33,9 +35,9 @@ def test_distillation_value():
 
 
 def test_the_published_shapes():
-    judge = discriminator(18, 64).to("meta")
-    assert judge(torch.empty(1, 18, 512, 1024, device="meta")).shape == (1, 1, 16, 32)
-    assert [layer.out_channels for layer in judge[::2]] == [64, 128, 256, 512, 1]
+    discriminator = conv_discriminator(18, 64).to("meta")
+    assert discriminator(torch.empty(1, 18, 512, 1024, device="meta")).shape == (1, 1, 16, 32)
+    assert [layer.out_channels for layer in discriminator[::2]] == [64, 128, 256, 512, 1]
 
 
 def reaches(loss, tensors):
@@ -43,35 +45,41 @@ def reaches(loss, tensors):
     return any(g is not None and g.any() for g in gradients)
 
 
-@pytest.mark.parametrize(("kind", "through_source"), [(DoubleHinge, True), (PlainGAN, False)])
+@pytest.mark.parametrize(("kind", "through_source"), [(DoubleHinge, True), (AdaptSegNet, False)])
 def test_which_side_gets_a_gradient(kind, through_source):
     network = tiny_network(settings=DEEPLAB)
     method = kind(tiny_config(DEEPLAB), network)
     source, target = network.run([noise()]), network.run([noise(seed=1) // 4])
-    fooling, telling = method.losses(None, source, target).values()
-    if not fooling:  # the hinge is open for one of the two orders
+    of_segmenter, of_discriminator = method.losses(
+        None, {"source": source, "target": target}
+    ).values()
+    if not of_segmenter:  # the hinge is open for one of the two orders
         source, target = target, source
-        fooling, telling = method.losses(None, source, target).values()
-    judges = list(method.parameters())
-    assert [reaches(fooling, x) for x in (source.logits, target.logits, judges)] == [
+        of_segmenter, of_discriminator = method.losses(
+            None, {"source": source, "target": target}
+        ).values()
+    weights = list(method.parameters())
+    assert [reaches(of_segmenter, x) for x in (source.logits, target.logits, weights)] == [
         through_source,
         True,
         False,
     ]
-    assert reaches(telling, judges) and not reaches(telling, source.logits + target.logits)
+    assert reaches(of_discriminator, weights) and not reaches(
+        of_discriminator, source.logits + target.logits
+    )
 
 
 def test_distillation_starts_at_the_second_target_and_spares_the_memory():
     network = tiny_network(settings=DEEPLAB).eval()
     method = Distillation(tiny_config(DEEPLAB), network)
-    batch, found = Batch([SourceSample(noise(), street())], []), []
+    batch, found = Batch({"source": [Sample("", noise(), None, street())]}), []
     network.domains.add_domain("source", [noise()])
     for name in ("first", "second"):
         network.domains.add_domain(name, [noise()], network.new_memory(MemorySpec()))
         method.start_stage(network, None)
         network.heads[0].branches[0].bias.data[0] += 1
         output = network.run([noise()], network.domains.memory(name))
-        found.append(method.losses(batch, output, output))
+        found.append(method.losses(batch, {"source": output}))
     assert found[0] == {}
     loss, old = found[1]["loss_distillation"], method.previous.run([noise()]).pixel_logits()
     main, auxiliary = map(soft_cross_entropy, network.run([noise()]).pixel_logits(), old, [2, 2])

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from tests.helpers import CAR, CLASSES, PERSON, ROAD, SKY, noise, street, tiny_config
 from unida_d2.data.loading.colour import recolour
 from unida_d2.data.loading.loader import TrainLoader
-from unida_d2.data.loading.samples import SourceSample, TargetSample
+from unida_d2.data.loading.samples import Sample
 from unida_d2.data.loading.stages import build_stages
-from unida_d2.methods.self_training.confidence import MaskWeights, confident_part
+from unida_d2.methods.pseudo_labels import confident_part
+from unida_d2.methods.self_training.confidence import MaskWeights
 from unida_d2.methods.self_training.pasting import paste_source
 from unida_d2.structures import PanopticLabel
 
@@ -27,9 +28,9 @@ def class_map(label):
 def test_a_pasted_pixel_has_the_label_of_the_picture_that_it_is_from(first, second, share, seed):
     torch.manual_seed(seed)
     ours, theirs = street(*first), PanopticLabel.of(street(*second).ids, [ROAD, SKY, PERSON])
-    source = SourceSample((class_map(ours) + 100).expand(3, -1, -1).byte(), ours)
+    source = Sample("", (class_map(ours) + 100).expand(3, -1, -1).byte(), None, ours)
     image = class_map(theirs).expand(3, -1, -1).byte()
-    mixed = paste_source(source, TargetSample("", image, None, image, theirs), share, ISTHING)
+    mixed = paste_source(source, Sample("", image, None, theirs), share, ISTHING)
     assert torch.equal(class_map(mixed.label), mixed.image[0].long() % 100)
     stuff = mixed.label.classes[~ISTHING[mixed.label.classes]]
     assert len(stuff) == len(stuff.unique())
@@ -72,7 +73,7 @@ def test_colours_change_for_the_student_alone(data):
         shares = {"UDA.COLOUR.SOURCE_SHARE": share, "UDA.COLOUR.TARGET_SHARE": share}
         cfg = tiny_config({**data, **shares, "UDA.SOURCE_ITERS": 0})
         found = TrainLoader(cfg, build_stages(cfg))[0]
-        return found.source[0], found.target[0]
+        return found.samples["source"][0], found.samples["target"][0]
 
     (source, target), (new_source, new_target) = batch(0), batch(1)
     assert torch.equal(source.label.ids, new_source.label.ids)

@@ -38,9 +38,9 @@ def test_the_first_blocks_are_frozen(share, trained):
 
 def test_each_block_has_a_rate_of_its_own(data, tmp_path):
     trainer = trainer_for({**data, **VIT, "SOLVER.BASE_LR": 1}, tmp_path)
-    groups = trainer._trainer.enter(trainer.stages[0]).optimizer.param_groups
+    groups = trainer.optimizer.param_groups
     rates = {weight: group["lr"] for group in groups for weight in group["params"]}
-    backbone = trainer.learner.network.backbone
+    backbone = trainer.adaptation.network.backbone
     found = [rates[block.attn.qkv.weight] for block in backbone.vit.blocks]
     assert found == pytest.approx([0.2 * 0.8**n for n in range(5, -1, -1)])
     assert {rates[weight] for weight in backbone.detail.parameters()} == {2}

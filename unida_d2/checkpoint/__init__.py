@@ -1,1 +1,1 @@
-"""Checkpoint files and run folders."""
+"""Checkpoint files and run folders. docs/configuration.md describes the format."""

@@ -1,23 +1,22 @@
-"""A run's `OUTPUT_DIR`: which checkpoints it holds, and who may write to it."""
+"""A run's `OUTPUT_DIR`: its checkpoints, and which of them is its model."""
 
 import logging
 import os
 import re
-import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 from detectron2.utils.file_io import PathManager
 
 from ..utils.compat import quiet_iopath
-from ..utils.errors import UserError, as_user_error
-from ..utils.files import PARTIAL_FILES, write_text
-from . import file as checkpoint
-from .file import Checkpoint
+from ..utils.errors import UserError, as_user_error, log_once
+from ..utils.files import write_text
+from . import file as checkpoint_file
+from .contents import stored_config
+from .migrate import Checkpoint
 
 logger = logging.getLogger(__name__)
 
+CONFIG = "config.yaml"
 FINAL = "model_final.pth"
 HEALTHY = "model_healthy.pth"
 LAST = "last_checkpoint"  # holds the newest checkpoint's name, as in Detectron2
@@ -25,7 +24,7 @@ _NAME = re.compile(r"model_(\d+|source|target\d+|healthy|final)\.pth")
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """The last one first, then from new to old."""
+    """Return the one that `LAST` names, and then the others from new to old."""
     files = [path for path in folder.glob("model_*.pth") if _NAME.fullmatch(path.name)]
     files.sort(key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
     last = folder / ((folder / LAST).read_text().strip() if (folder / LAST).is_file() else FINAL)
@@ -33,12 +32,12 @@ def checkpoints(folder: Path) -> list[Path]:
 
 
 def read_newest(folder: Path) -> tuple[Path, Checkpoint] | None:
-    """The newest checkpoint that is whole, if there are any."""
+    """Return the newest undamaged checkpoint, or None if the folder has no checkpoints."""
     damaged: list[UserError] = []
     for file in checkpoints(folder):
         try:
-            stored = checkpoint.read(file)
-        except checkpoint.Damaged as error:
+            stored = checkpoint_file.read(file)
+        except checkpoint_file.DamagedCheckpoint as error:
             damaged.append(error)
             continue
         for problem in damaged:
@@ -50,7 +49,7 @@ def read_newest(folder: Path) -> tuple[Path, Checkpoint] | None:
 
 
 def find(run: str | Path) -> str:
-    """The file that a RUN or `MODEL.WEIGHTS` stands for: a run's folder, a file or an address."""
+    """Return the checkpoint file for a run's folder, a file or an address."""
     with as_user_error(run, OSError, AssertionError), quiet_iopath():
         path: Path | None = Path(PathManager.get_local_path(os.path.expanduser(run)))
     if path and path.is_dir():
@@ -60,37 +59,39 @@ def find(run: str | Path) -> str:
     return str(path)
 
 
+def read_model(run: str | Path) -> tuple[str, Checkpoint]:
+    """Find and read the model of a RUN."""
+    file = find(run)
+    stored = checkpoint_file.read(file)
+    warn_if_unfinished(run, stored)
+    return file, stored
+
+
+def warn_if_unfinished(run: str | Path, stored: Checkpoint) -> None:
+    """Warn if a folder stands for a model that its run had not finished training."""
+    if not Path(run).expanduser().is_dir() or "format_version" not in stored:
+        return
+    total = stored_config(stored).SOLVER.MAX_ITER
+    if "trainer" in stored and (done := steps_done(stored)) < total:
+        stage = stored["stage"]
+        doing = "training on the source" if stage == "source" else f"adapting to {stage}"
+        log_once(
+            f"{run} is unfinished: its model is from step {done} of {total}, while {doing}. "
+            "To finish it, train with --resume",
+            logging.WARNING,
+        )
+
+
 def add(folder: Path, name: str, content: Checkpoint, keep: int) -> None:
     """Save, and then delete all but the `keep` last periodic checkpoints. 0 keeps them all."""
-    checkpoint.save(folder / name, content)
+    checkpoint_file.save(folder / name, content)
     write_text(folder / LAST, name)
     steps = {path: path.stem.removeprefix("model_") for path in checkpoints(folder)}
-    done = content["training"]["steps_done"]
+    done = steps_done(content)
     periodic = sorted((int(s), p) for p, s in steps.items() if s.isdigit() and int(s) < done)
     for _, path in periodic[:-keep] if keep else ():
         path.unlink()
 
 
-def check_unused(folder: Path) -> None:
-    if checkpoints(folder):
-        raise UserError(f"{folder} already holds a run: pass --resume, or set another OUTPUT_DIR")
-
-
-def claim(folder: Path) -> IO[str]:
-    """Keep other processes out until the returned file is closed, or this process ends."""
-    with as_user_error(f"OUTPUT_DIR {folder}", OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("w")
-    if sys.platform != "win32":
-        import fcntl
-
-        # Not flock, which loader workers would inherit and hold after a kill.
-        with suppress(OSError):  # some cluster file systems have no locks
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                lock.close()
-                raise UserError(f"{folder} is in use by a run that is still going") from None
-    for leftover in folder.glob(PARTIAL_FILES):  # of a run that was killed while it saved
-        leftover.unlink()
-    return lock
+def steps_done(stored: Checkpoint) -> int:
+    return int(stored["trainer"]["iteration"]) + 1

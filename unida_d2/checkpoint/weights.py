@@ -11,10 +11,12 @@ from torch import Tensor
 
 from ..modeling import Network
 from ..modeling.backbones.timm_models import create_timm_model
+from ..structures import Classes
 from ..utils.errors import UserError, as_user_error
-from . import file as checkpoint
 from . import run_folder
-from .file import Checkpoint
+from .contents import load_state, refuse_mismatched, stored_classes, stored_targets
+from .file import UNREADABLE, read_any
+from .migrate import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def read_weights(weights: str) -> Checkpoint:
-    """Ours as it is, and any other with its state under "model"."""
+    """Read any kind of weights. The state dict is under "model"."""
     if weights.startswith(TIMM):
         model = create_timm_model("MODEL.WEIGHTS", weights.removeprefix(TIMM), pretrained=True)
         state = model.state_dict()
@@ -54,11 +56,12 @@ def read_weights(weights: str) -> Checkpoint:
         return {"model": state, "matching_heuristics": True}
     file = run_folder.find(weights)
     if not file.endswith(".pkl"):
-        data = checkpoint.read_any(file)
+        data = read_any(file)
+        run_folder.warn_if_unfinished(weights, data)
         if "model_state" in data:  # pycls
             return {"model": data["model_state"], "matching_heuristics": True}
         return data if "model" in data else {"model": data}
-    with as_user_error(file, *checkpoint.UNREADABLE), open(file, "rb") as opened:
+    with as_user_error(file, *UNREADABLE), open(file, "rb") as opened:
         data = dict(_ArraysOnly(opened, encoding="latin1").load())
     if "model" in data:
         return data
@@ -66,21 +69,65 @@ def read_weights(weights: str) -> Checkpoint:
     return {"model": blobs, "__author__": "Caffe2", "matching_heuristics": True}
 
 
-def load_weights(weights: str, network: Network) -> list[str]:
-    """Load, and return the parts that stay untrained: those that the file lacks altogether, and
-    class layers for other classes. Anything else that does not fit is an error.
+def weight_classes(data: Checkpoint) -> Classes | None:
+    """Return the classes that the weights were trained on, if the file names them."""
+    if "format_version" in data:
+        return stored_classes(data)
+    if "thing_classes" not in data or "stuff_classes" not in data:
+        return None
+    things, stuff = data["thing_classes"], data["stuff_classes"][1:]  # the first is "things"
+    stuff = [] if stuff == ["background"] else stuff  # how a model without stuff is exported
+    rows = [(name, 1) for name in things] + [(name, 0) for name in stuff]
+    return Classes.from_coco(
+        {"id": id_, "name": name, "isthing": isthing} for id_, (name, isthing) in enumerate(rows, 1)
+    )
+
+
+def order_for_weights(classes: Classes, data: Checkpoint) -> Classes | None:
+    """Return `classes` in the order that the weights need, or None if those have other classes."""
+    stored = weight_classes(data)
+    if stored is None:
+        return classes
+    ordered = classes.ordered_like(stored)
+    if ordered is None and "format_version" not in data:  # a real stuff class called background
+        extra = [c for c in classes if c.key == "background" and not c.isthing]
+        ordered = classes.ordered_like(Classes([*stored, *extra]))
+    if ordered is None or "format_version" in data:
+        return ordered
+    # Detectron2 numbers things and stuff apart, so only the order within each kind matters.
+    kinds = {kind: iter([c for c in ordered if c.isthing == kind]) for kind in (True, False)}
+    return Classes(next(kinds[c.isthing]) for c in classes)
+
+
+def load_weights(weights: str, network: Network, data: Checkpoint | None = None) -> list[str]:
+    """Load `weights`, or their `data` if that has been read. Return the parts left untrained.
+
+    Those are the parts that the file lacks altogether, and class layers for other classes.
+    Anything else that does not fit is an error.
     """
-    data = read_weights(weights)
+    data = read_weights(weights) if data is None else data
     class_layers = tuple(f"{name}." for name in network.class_layers)
+    ordered = order_for_weights(network.classes, data)
+    if ordered is not None and not ordered.same_as(network.classes):
+        raise UserError(
+            f"{weights}: it has this model's classes in another order; "
+            "give it as MODEL.WEIGHTS, so that the model is built in that order"
+        )
     if "format_version" not in data:
-        untrained = _load_foreign(weights, data, network, class_layers)
-    elif checkpoint.stored_classes(data).same_as(network.classes):
-        checkpoint.load_state(weights, network, data["model"], data["domains"])
+        untrained = _load_foreign(weights, data, network, class_layers, ordered is None)
+    elif ordered is not None:
+        load_state(weights, network, data["model"], data["domains"])
         return []
     else:
+        if memories := [name for name, has_one in stored_targets(data).items() if has_one]:
+            raise UserError(
+                f"{weights} has other classes than DATASETS.TRAIN, so its memories for "
+                f"{', '.join(memories)} would be lost. To start without them, give that run's "
+                "model_source.pth, or the weights that it started from"
+            )
         kept = {k: v for k, v in data["model"].items() if not k.startswith("domains.")}
         new = {k: v for k, v in network.state_dict().items() if k.startswith(class_layers)}
-        checkpoint.load_state(weights, network, kept | new, [])
+        load_state(weights, network, kept | new, [])
         untrained = list(network.class_layers)
     if others := [name for name in untrained if name not in network.class_layers]:
         logger.info("%s has no weights for %s: they start afresh", weights, ", ".join(others))
@@ -90,11 +137,15 @@ def load_weights(weights: str, network: Network) -> list[str]:
 
 
 def _load_foreign(
-    file: str, data: Checkpoint, network: Network, class_layers: tuple[str, ...]
+    file: str,
+    data: Checkpoint,
+    network: Network,
+    class_layers: tuple[str, ...],
+    other_classes: bool,
 ) -> list[str]:
     network.resize_domains({})
     ours = network.state_dict()
-    with as_user_error(file, *checkpoint.UNREADABLE, AttributeError, AssertionError):
+    with as_user_error(file, *UNREADABLE, AttributeError, AssertionError):
         state = {k.removeprefix("module."): torch.as_tensor(v) for k, v in data["model"].items()}
         if data.get("matching_heuristics"):
             state = align_and_update_state_dicts(ours, state, data.get("__author__") == "Caffe2")
@@ -104,6 +155,8 @@ def _load_foreign(
         return trunk if key.startswith(f"{trunk}.") else key.partition(".")[0]
 
     fitting = {k: v for k, v in state.items() if k in ours and v.shape == ours[k].shape}
+    if other_classes:
+        fitting = {k: v for k, v in fitting.items() if not k.startswith(class_layers)}
     left = [key for key in ours if key not in fitting and not _OPTIONAL.search(key)]
     if lacking := [key for key in left if part(key) == trunk]:
         raise UserError(
@@ -115,8 +168,8 @@ def _load_foreign(
     extra = [
         k for k in state.keys() - ours.keys() if part(k) in map(part, ours) or k.startswith(stages)
     ]
-    misfits = [key for key in left if part(key) not in absent and key not in resized]
-    checkpoint.refuse_misfits(file, misfits + sorted(k for k in extra if not _OPTIONAL.search(k)))
+    mismatched = [key for key in left if part(key) not in absent and key not in resized]
+    refuse_mismatched(file, mismatched + sorted(k for k in extra if not _OPTIONAL.search(k)))
     network.load_state_dict(fitting, strict=False)
     layers = [n for n in network.class_layers if any(key.startswith(f"{n}.") for key in resized)]
     return sorted(absent) + layers

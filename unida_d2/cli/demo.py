@@ -6,20 +6,21 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+from detectron2.config import CfgNode
 from PIL import Image, ImageDraw
 
-from ..config.defaults import check_values
-from ..config.load import apply_overrides, load_config
+from ..config import apply_overrides, check_values, load_config
 from ..data.builtin import toy_streets
 from ..data.catalog import labelled_records
 from ..data.io.overlay import overlay
-from ..data.loading.samples import read_pair
+from ..data.pairs import read_pair
 from ..evaluation.forgetting import format_score
 from ..inference.predictor import Predictor
 from ..utils.errors import UserError
+from ..utils.files import stamp, write_text
 from .train import train
 
-_MARK = ".unida-d2-demo"  # tells a folder that the demo made, and may therefore empty
+_MARK = ".unida-d2-demo"  # lists the files that the demo wrote, with their sizes and dates
 _SPLITS = {"day_train": 400, "day_val": 50, "dusk_train": 200, "dusk_val": 100}
 
 
@@ -33,12 +34,43 @@ def run(args: Namespace) -> None:
     check_values(cfg)
     cfg.OUTPUT_DIR = str(run_folder)
     if (folder / _MARK).exists():
-        for made in (data, run_folder):
-            shutil.rmtree(made, ignore_errors=True)
+        _remove_earlier_demo(folder)
     elif folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} holds files that the demo did not make; give another --output")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARK).touch()
+    kept = _files(folder)
+    try:
+        _demo(cfg, folder)
+    finally:
+        made = {name: stamp(str(folder / name)).split()[-2:] for name in _files(folder) - kept}
+        write_text(folder / _MARK, json.dumps(made))
+
+
+def _files(folder: Path) -> set[str]:
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _MARK)
+    return {path.relative_to(folder).as_posix() for path in files}
+
+
+def _remove_earlier_demo(folder: Path) -> None:
+    """Delete the files that the last demo wrote, and that nobody has changed since."""
+    for name, status in json.loads((folder / _MARK).read_bytes() or "{}").items():
+        path = folder / name
+        if (
+            path.resolve().is_relative_to(folder.resolve())
+            and stamp(str(path)).split()[-2:] == status
+        ):
+            path.unlink()
+    for used in ("run", "before_after.png", *(f"data/{split}" for split in _SPLITS)):
+        if (folder / used).is_file() or _files(folder / used):
+            raise UserError(
+                f"{folder / used} holds files that the last demo did not list as its own; "
+                "delete or move it, or give another --output"
+            )
+    shutil.rmtree(folder / "run", ignore_errors=True)  # only empty folders are left in it
+
+
+def _demo(cfg: CfgNode, folder: Path) -> None:
+    data, run_folder = folder / "data", folder / "run"
 
     print(f"Drawing toy streets in {data}: labelled by day, unlabelled in a hazy dusk")
     for seed, (split, count) in enumerate(_SPLITS.items()):
@@ -56,7 +88,7 @@ def run(args: Namespace) -> None:
 
 
 def _compare(run_folder: Path, dataset: str, count: int = 5) -> Image.Image:
-    """One row per picture: the picture, the two models' predictions, and the truth."""
+    """Draw one row per picture: the picture, the two models' predictions, and the truth."""
     predictors = [Predictor.from_run(run) for run in (run_folder / "model_source.pth", run_folder)]
     rows = []
     for picture, truth in map(read_pair, labelled_records(dataset)[:count]):

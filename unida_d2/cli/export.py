@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checkpoint import file as checkpoint
 from ..checkpoint import run_folder
+from ..checkpoint.contents import MODEL_KEYS, stored_config, stored_network
+from ..checkpoint.file import save
 from ..data.builtin import toy_streets
 from ..data.io.images import read_picture
 from ..export.onnx_file import write_onnx
@@ -27,17 +28,15 @@ def run(args: Namespace) -> None:
         if made.exists():
             raise UserError(f"{made} exists; nothing is overwritten")
     with log_to_console():
-        file = run_folder.find(args.run)
-        stored = checkpoint.read(file)
+        file, stored = run_folder.read_model(args.run)
         if kind == ".pth":
             if args.domain:
                 raise UserError("a .pth file keeps every memory: give --domain to predict instead")
-            stored.pop("training", None)
-            checkpoint.save(path, stored)
+            save(path, {key: stored[key] for key in MODEL_KEYS})
         else:
-            cfg = checkpoint.stored_config(stored)
+            cfg = stored_config(stored)
             cfg.MODEL.DEVICE, cfg.UDA.PRECISION = "cpu", "float32"
-            network = checkpoint.stored_network(file, stored, cfg).eval()
+            network = stored_network(file, stored, cfg).eval()
             if kind == ".pkl":
                 write_for_detectron2(cfg, network, args.domain, path)
                 logger.info("Its config is %s", path.with_suffix(".yaml"))

@@ -1,6 +1,7 @@
 """Arguments, and errors as one line."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from .. import __version__
 from ..utils.allocator import reuse_freed_memory
-from ..utils.compat import import_detectron2
 from ..utils.errors import UserError
+from .imports import import_files
 
 _RUN = "a training's OUTPUT_DIR, or one checkpoint"
 _DOMAIN = 'whose memory to use: "source", or a target\'s name or part of it'
@@ -21,6 +22,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # a shell leaves the ~ in --output=~/out
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "unida-d2", description="Domain-adaptive panoptic segmentation."
@@ -29,7 +34,17 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary)
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="FILE",
+            type=_path,
+            help="a Python file that registers your datasets, networks or methods; may be repeated",
+        )
+        return added
 
     train = command("train", "train on a labelled source, adapt to unlabelled targets, and score")
     train.add_argument(
@@ -62,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--output",
         default="output/check",
         metavar="OUT",
-        type=Path,
+        type=_path,
         help="the folder for contact sheets; default: %(default)s",
     )
 
@@ -77,10 +92,10 @@ def build_parser() -> argparse.ArgumentParser:
     predict = command("predict", "write panoptic labels and overlays for pictures and video")
     predict.add_argument("run", metavar="RUN", help=_RUN)
     predict.add_argument(
-        "images", metavar="IMAGES", nargs="+", type=Path, help="pictures, folders of them, videos"
+        "images", metavar="IMAGES", nargs="+", type=_path, help="pictures, folders of them, videos"
     )
     predict.add_argument(
-        "--output", required=True, metavar="OUT", type=Path, help="a new or empty folder"
+        "--output", required=True, metavar="OUT", type=_path, help="a new or empty folder"
     )
     predict.add_argument("--semantic", action="store_true", help="also PNGs of category ids")
     predict.add_argument("--instances", action="store_true", help="also COCO instance results")
@@ -88,7 +103,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--no-overlays", dest="overlays", action="store_false", help="draw nothing"
     )
     predict.add_argument(
-        "--ids-from", metavar="JSON", type=Path, help="a COCO file to take image ids from"
+        "--ids-from", metavar="JSON", type=_path, help="a COCO file to take image ids from"
     )
     predict.add_argument(
         "--every", metavar="N", type=_positive, default=1, help="take every Nth frame of a video"
@@ -109,7 +124,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--output",
         required=True,
         metavar="FILE",
-        type=Path,
+        type=_path,
         help=".onnx; .pth, our weights without the training state; or .pkl, for plain Detectron2",
     )
     export.add_argument("--domain", help=f"{_DOMAIN}, which is folded in")
@@ -117,28 +132,33 @@ def build_parser() -> argparse.ArgumentParser:
         "--check-with",
         metavar="PICTURE",
         nargs="+",
-        type=Path,
+        type=_path,
         help="to compare the ONNX model on; default: one that the run kept",
     )
 
     report = command("report", "write one HTML page on runs, finished or not")
-    report.add_argument("runs", metavar="RUN", nargs="+", type=Path, help="a training's OUTPUT_DIR")
+    report.add_argument(
+        "runs", metavar="RUN", nargs="+", type=_path, help="a training's OUTPUT_DIR"
+    )
     report.add_argument(
         "--output",
         metavar="FILE",
-        type=Path,
+        type=_path,
         help="default: report.html in RUN, or here for several",
     )
 
     demo = command("demo", "train, adapt and score on generated toy streets")
     demo.add_argument(
-        "--output", default="output/demo", metavar="OUT", type=Path, help="default: %(default)s"
+        "--output", default="output/demo", metavar="OUT", type=_path, help="default: %(default)s"
     )
     demo.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values to override")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+            stream.reconfigure(errors="backslashreplace")
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(args, "opts") or any(word.startswith("--") for word in rest)):
@@ -146,8 +166,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:  # argparse gives `opts` only the first unbroken run of values
         args.opts += rest
     try:
-        if args.command != "report":
-            import_detectron2()
+        if args.command != "report" or args.imports:
+            import_files(args.imports)
         reuse_freed_memory()
         import_module(f"{__package__}.{args.command}").run(args)
     except (UserError, OSError) as error:

@@ -1,25 +1,38 @@
-"""Every config key of this package. Importing this module registers our parts with Detectron2."""
+"""Every config key of this package, with its default and its meaning."""
 
-from operator import attrgetter
+from collections.abc import Callable
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
-from .. import modeling  # noqa: F401  (fills Detectron2's registries)
-from ..data.builtin import register as builtin  # noqa: F401  (fills its catalogs)
-from ..utils.errors import UserError, check_choice
+from ..utils.errors import UserError
+from .migrate import RENAMED_KEYS
+from .stock_keys import NEWER_KEYS
+from .values import insert
 
-OWN_KEYS = ("MODEL.UNIDAFORMER.", "MODEL.DEEPLABV2.", "UDA.")
+_USER_KEYS: list[Callable[[CfgNode], None]] = []
 
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def register_config_keys(add_keys: Callable[[CfgNode], None]) -> Callable[[CfgNode], None]:
+    """Have `add_unida_config` call `add_keys(cfg)`, so that configs can set a user's own keys."""
+    _USER_KEYS.append(add_keys)
+    return add_keys
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_unida_config(cfg)
+    return cfg
+
+
 def add_unida_config(cfg: CfgNode) -> None:
-    """Add `OWN_KEYS` to `cfg`, and use the CPU where there is no GPU."""
-    if torch.__version__ < "2.4":  # a TorchVersion, which compares as a version
-        raise UserError(f"unida_d2 needs torch 2.4 or later, not {torch.__version__}")
+    """Add this package's keys to `cfg`, and use the CPU where there is no GPU."""
+    if torch.__version__ < "2.9":  # a TorchVersion, which compares as a version
+        raise UserError(f"unida_d2 needs torch 2.9 or later, not {torch.__version__}")
     if cfg.MODEL.DEVICE == "cuda":
         cfg.MODEL.DEVICE = default_device()
     cfg.MODEL.UNIDAFORMER = _network_keys()
@@ -27,52 +40,13 @@ def add_unida_config(cfg: CfgNode) -> None:
     cfg.UDA = _adaptation_keys()
     _add_continual_keys(cfg.UDA)
     _add_comparison_keys(cfg.UDA)
-
-
-_POSITIVE = (
-    "SOLVER.MAX_ITER SOLVER.IMS_PER_BATCH INPUT.MAX_SIZE_TRAIN INPUT.MAX_SIZE_TEST "
-    "MODEL.UNIDAFORMER.NUM_QUERIES MODEL.UNIDAFORMER.WIDTH MODEL.UNIDAFORMER.NUM_HEADS "
-    "MODEL.UNIDAFORMER.DECODER_LAYERS MODEL.UNIDAFORMER.LOSS.NUM_POINTS UDA.SOLVER.CLIP_NORM "
-    "UDA.HMC.CENTROID_IMAGES UDA.HMC.SUPERPIXEL_SIZE UDA.HMC.COMPACTNESS UDA.HMC.FROZEN.WIDTH "
-    "UDA.HMC.FROZEN.MAX_PATCHES SOLVER.BASE_LR UDA.MEMORY.ROUTER_IMAGES UDA.ADVERSARIAL.WIDTH "
-    "UDA.DISTILLATION.TEMPERATURE UDA.CRST.IMAGES UDA.ALIGNMENT.WIDTH "
-    "MODEL.UNIDAFORMER.DUPLICATE_IOU"
-)
-_SHARES = (
-    "MODEL.UNIDAFORMER.SCORE_THRESHOLD MODEL.UNIDAFORMER.OVERLAP_THRESHOLD UDA.SOURCE_SHARE "
-    "MODEL.UNIDAFORMER.MASK_THRESHOLD MODEL.UNIDAFORMER.DROPOUT "
-    "UDA.SOLVER.WARMUP_SHARE UDA.SELF_TRAINING.THRESHOLD "
-    "UDA.HMC.KEEP_SHARE UDA.RARE_CLASS_SHARE UDA.MEMORY.SHARE UDA.SOLVER.DECAY_SHARE "
-    "UDA.VIT.FROZEN_SHARE UDA.VIT.LAYER_DECAY UDA.COLOUR.SOURCE_SHARE UDA.COLOUR.TARGET_SHARE "
-    "UDA.COLOUR.STRENGTH UDA.SELF_TRAINING.PASTE_SHARE UDA.SELF_TRAINING.POINT_THRESHOLD "
-    "UDA.FDA.BETA UDA.HMC.FILL_MAX_THING_PROB "
-    "MODEL.UNIDAFORMER.DENSE_VOTE_WEIGHT MODEL.UNIDAFORMER.DUPLICATE_IOU"
-)
-
-
-def check_values(cfg: CfgNode) -> None:
-    """Refuse values that would otherwise fail, or silently do nothing, in the middle of a run."""
-    for key in _POSITIVE.split():
-        if not attrgetter(key)(cfg) > 0:
-            raise UserError(f"{key} must be above 0")
-    for key in _SHARES.split():
-        if not 0 <= attrgetter(key)(cfg) <= 1:
-            raise UserError(f"{key} must be between 0 and 1")
-    check_choice("UDA.PRECISION", cfg.UDA.PRECISION, ("auto", "float32", "bfloat16"))
-    check_choice("UDA.SOLVER.OPTIMIZER", cfg.UDA.SOLVER.OPTIMIZER, ("auto", "adamw", "sgd"))
-    check_choice("UDA.MEMORY.KIND", cfg.UDA.MEMORY.KIND, ("auto", "isolated", "etm", "none"))
-    for key in ("UDA.IMS_PER_PASS", "UDA.KEEP_CHECKPOINTS", "UDA.HMC.KEEP_RADIUS"):
-        if attrgetter(key)(cfg) < 0:
-            raise UserError(f"{key} must not be below 0")
-    if any(not isinstance(p, list | tuple) or len(p) != 2 for p in cfg.UDA.TEST_DOMAINS):
-        raise UserError("UDA.TEST_DOMAINS takes pairs of a test set and its domain")
-    shares = cfg.UDA.CRST.SHARES
-    if not shares or not all(isinstance(s, int | float) and 0 < s <= 1 for s in shares):
-        raise UserError("UDA.CRST.SHARES takes one share above 0, and up to 1, for each round")
-    if {"self_training", "crst"} <= set(cfg.UDA.METHODS):
-        raise UserError("UDA.METHODS: self_training and crst would both label the target")
-    if not cfg.OUTPUT_DIR:
-        raise UserError("OUTPUT_DIR is empty: name a folder")
+    for key, value in NEWER_KEYS.items():
+        insert(cfg, key, value)
+    for old, new in RENAMED_KEYS.items():
+        if not cfg.key_is_renamed(old):
+            cfg.register_renamed_key(old, new)
+    for add_keys in _USER_KEYS:
+        add_keys(cfg)
 
 
 def _network_keys() -> CfgNode:
@@ -88,10 +62,10 @@ def _network_keys() -> CfgNode:
     net.FEEDFORWARD_WIDTH = 384
     net.DECODER_LAYERS = 3
     net.DROPOUT = 0.0
-    # Before masks compete for pixels, drop the vague ones, and apply the next two keys.
+    # Before masks compete for pixels, drop the low-confidence ones, and apply the next two keys.
     net.VOTE = True
-    # The per-pixel classifier's say in a query's class, as an exponent in a geometric mean.
-    # It has none under "detr", where it is coarse, or if LOSS.DENSE is 0.
+    # The weight of the per-pixel classifier in a query's class probabilities, as an exponent in
+    # a geometric mean. Not used under "detr", whose classifier is coarse, or if LOSS.DENSE is 0.
     net.DENSE_VOTE_WEIGHT = 0.5
     # Things whose masks overlap this much are one object: their probabilities add up.
     net.DUPLICATE_IOU = 0.5
@@ -142,8 +116,8 @@ def _deeplab_keys() -> CfgNode:
 
 
 def _add_continual_keys(uda: CfgNode) -> None:
-    # Pairs of a test set and its domain: "source", or a target's name. For any other test set,
-    # it is the domain that most of its pictures are taken for.
+    # Pairs of a test set and its domain: "source", or a target's name. The domain of any other
+    # test set is inferred from its pictures.
     uda.TEST_DOMAINS = ()
 
     memory = uda.MEMORY = CfgNode()
@@ -163,7 +137,7 @@ def _add_continual_keys(uda: CfgNode) -> None:
     # "dha", "gan" and "advent". WEIGHTS are the segmenter's factors, the main head's first.
     uda.ADVERSARIAL = CfgNode()
     uda.ADVERSARIAL.WEIGHTS = (0.001, 0.0002)
-    # The discriminators' first channels, and Adam's rate for them.
+    # The width of the discriminators' first layer, and their peak learning rate (Adam).
     uda.ADVERSARIAL.WIDTH = 64
     uda.ADVERSARIAL.LR = 0.0001
 
@@ -182,10 +156,10 @@ def _add_comparison_keys(uda: CfgNode) -> None:
     # One round for each: the share of a class's pixels that is kept, as found on IMAGES pictures.
     uda.CRST.SHARES = (0.2, 0.25, 0.3, 0.35)
     uda.CRST.IMAGES = 32
-    # The factor of the term that keeps the network from being sure.
+    # The weight of the regulariser that penalises overconfident predictions.
     uda.CRST.WEIGHT = 0.1
 
-    # "daf" and "fcnw": the factor of what reaches the network, and the classifiers' channels.
+    # "daf" and "fcnw": the weight of the adversarial gradient, and the domain classifiers' width.
     uda.ALIGNMENT = CfgNode()
     uda.ALIGNMENT.WEIGHT = 0.1
     uda.ALIGNMENT.WIDTH = 128
@@ -195,6 +169,8 @@ def _adaptation_keys() -> CfgNode:
     uda = CfgNode()
     # Unlabelled datasets, adapted to one after another. Empty: train on the source only.
     uda.TARGETS = ()
+    # The model's classes, as COCO categories. A run fills this in from DATASETS.TRAIN and
+    # MODEL.WEIGHTS, so that its config.yaml builds the model without any dataset.
     uda.CLASSES = []
     # The methods to combine on each target: "self_training", "dha", "gan", "distillation",
     # "fda", "advent", "crst", "daf", "fcnw", and "averaging" of weights where there is no teacher.
@@ -207,7 +183,8 @@ def _adaptation_keys() -> CfgNode:
     # A published benchmark's classes, which the model then learns, and its rules for scoring:
     # "pq16", "pq13", "cityscapes19", "etm18" or "etm13". Empty: all of the source's classes.
     uda.PROTOCOL = ""
-    # The share of source crops that are placed on a class drawn in favour of rare ones.
+    # Rare class sampling: the share of labelled crops that are made to hold a class which is
+    # drawn with a preference for rare ones.
     uda.RARE_CLASS_SHARE = 0.5
     # "float32", "bfloat16", or "auto": bfloat16 where the device computes it natively.
     uda.PRECISION = "auto"
@@ -219,6 +196,9 @@ def _adaptation_keys() -> CfgNode:
     uda.FIXED_SIZE = ()
     # How many periodic checkpoints to keep; 0: all. Those at the end of a stage always stay.
     uda.KEEP_CHECKPOINTS = 3
+    # The share of a stage that the moving average of the weights (the teacher) spans:
+    # momentum = 1 - 1 / (span x steps).
+    uda.EMA_SPAN = 0.25
 
     # Read when MODEL.BACKBONE.NAME is "build_unida_timm_backbone".
     uda.TIMM = CfgNode()
@@ -254,18 +234,20 @@ def _adaptation_keys() -> CfgNode:
     uda.SOLVER = CfgNode()
     # "adamw", "sgd", or "auto": SGD for PanopticFPN, whose stock rates assume it, and else AdamW.
     uda.SOLVER.OPTIMIZER = "auto"
-    # Factors of SOLVER.BASE_LR: for the backbone; on targets; for adapters under AdamW; and for
-    # the heads from a model's second target on.
-    uda.SOLVER.BACKBONE_LR_FACTOR = 0.1
+    # The backbone's factor of SOLVER.BASE_LR. -1: 1 for PanopticFPN, and else 0.1.
+    uda.SOLVER.BACKBONE_LR_FACTOR = -1.0
+    # Further factors: on targets; for adapters under AdamW; and for the heads from a model's
+    # second target on.
     uda.SOLVER.TARGET_LR_FACTOR = 0.2
     uda.SOLVER.ADAPTER_LR_FACTOR = 4.0
     uda.SOLVER.LATER_HEAD_LR_FACTOR = 1.0
-    # The share of a stage spent warming up, and the power of the decay to zero that follows.
+    # With SOLVER.LR_SCHEDULER_NAME "StagePolyLR": the share of a stage spent warming up, and the
+    # power of the polynomial decay to zero.
     uda.SOLVER.WARMUP_SHARE = 0.05
     uda.SOLVER.DECAY_POWER = 0.9
     # How far along that decay a stage ends.
     uda.SOLVER.DECAY_SHARE = 1.0
-    # The largest norm of the whole gradient under AdamW. SGD follows SOLVER.CLIP_GRADIENTS.
+    # The largest norm of the whole gradient under AdamW, unless SOLVER.CLIP_GRADIENTS is enabled.
     uda.SOLVER.CLIP_NORM = 1.0
     # Keep BatchNorm's statistics fixed while adapting.
     uda.SOLVER.FREEZE_NORM_ON_TARGETS = True
@@ -273,15 +255,13 @@ def _adaptation_keys() -> CfgNode:
     uda.SELF_TRAINING = CfgNode()
     # The factor of the target loss.
     uda.SELF_TRAINING.WEIGHT = 1.0
-    # The teacher's masks with a less probable class stay unknown.
+    # The lowest class score at which a teacher's mask becomes a pseudo-label.
     uda.SELF_TRAINING.THRESHOLD = 0.5
-    # The share of a stage that the teacher averages over: momentum = 1 - 1 / (share x steps).
-    uda.EMA_SPAN = 0.25
     # The share of a source crop's segments that is pasted over each target crop.
     uda.SELF_TRAINING.PASTE_SHARE = 0.0
-    # Weigh each mask by the share of its pixels that the teacher is unusually sure of.
+    # Weight each mask by the share of its pixels above its class's confidence threshold.
     uda.SELF_TRAINING.CONFIDENCE_WEIGHTS = False
-    # Pixels at which the teacher's class times mask probability is lower teach nothing.
+    # Ignore pixels at which the teacher's class times mask probability is below this.
     uda.SELF_TRAINING.POINT_THRESHOLD = 0.0
 
     # End a run whose model collapses on its target, and keep the last healthy one.
@@ -300,21 +280,21 @@ def _adaptation_keys() -> CfgNode:
     hmc.SHIFT_CENTROIDS = False
     # How many images they are taken from.
     hmc.CENTROID_IMAGES = 64
-    # The share of a stage over which they then follow the target, as TEACHER_SHARE. 0: they stay.
+    # The share of a stage over which they then follow the target, as UDA.EMA_SPAN. 0: fixed.
     hmc.CENTROID_EMA_SPAN = 0.0
     # Region stage: a mask's mean is taken of its pixels' "probabilities", or "features" (paper).
     hmc.POOL = "probabilities"
     # Superpixel stage: masks grow over "unknown" pixels, or become the "union" (paper).
     hmc.GROW = "unknown"
     # Pixel stage: a mask keeps a superpixel in which its class has this share of the votes
-    # (paper: 0.5, which vetoes most thin and small things)...
+    # (paper: 0.5, which removes most thin and small things)...
     hmc.KEEP_SHARE = 0.1
     # ...and unknown pixels go where the votes point (paper: False).
     hmc.FILL = True
-    # No pixel is vetoed whose class wins a feature cell within this many cells of it.
+    # Keep a pixel anyway if its class wins a feature cell within this many cells of it.
     hmc.KEEP_RADIUS = 0
-    # What the teacher left unknown stays so where its per-pixel classifier gives things more than
-    # this probability. Else the things that it missed are taught as their surroundings. 1: off.
+    # HMC does not fill an unlabelled pixel whose thing probability is above this, so a missed car
+    # is not labelled as road. 1: no limit.
     hmc.FILL_MAX_THING_PROB = 1.0
     # SLIC: the width of a superpixel in pixels, and how much position counts against colour.
     hmc.SUPERPIXEL_SIZE = 8
@@ -330,6 +310,6 @@ def _adaptation_keys() -> CfgNode:
     hmc.FROZEN.MAX_PATCHES = 2048
     # Features are cut to this many principal components...
     hmc.FROZEN.WIDTH = 256
-    # ...and kept in memory, up to this size.
+    # ...and cached if a picture will be drawn again, up to this size over all processes.
     hmc.FROZEN.CACHE_MB = 2048
     return uda

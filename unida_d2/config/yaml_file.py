@@ -1,4 +1,8 @@
-"""Reads a YAML file as flat settings, without the guesses and silent losses of a plain load."""
+"""Reads a YAML file as flat settings.
+
+PyYAML parses it, but values stay text until their key's type is known. A plain load would turn a
+folder called 010 into the number 8, and silently keep the last of two values for one key.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -12,9 +16,9 @@ MAX_VALUES = 100_000  # aliases can make a small file stand for any number
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """Dotted keys, with text, None or lists of those. Only the key knows what 1.10 or `no` is.
+    """Return the values by their dotted keys, as text, None or lists.
 
-    A heading may come twice, as when two snippets are pasted together. A key may not differ twice.
+    A heading may come twice, as when two snippets are pasted together. A key may not.
     """
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"larger than the limit of {MAX_BYTES // 2**20} MiB for a config")
@@ -52,8 +56,9 @@ class _Reader:
 
     def value(self, node: yaml.Node) -> Any:
         self._visit(node)
-        if isinstance(node, yaml.MappingNode):
-            raise UserError(f"line {node.start_mark.line + 1}: a list holds values, not keys")
+        if isinstance(node, yaml.MappingNode):  # a row of a table, such as UDA.CLASSES
+            self.mapping(node, "")  # applies the limits
+            return yaml.SafeLoader("").construct_document(node)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item) for item in node.value]
         return None if node.tag.endswith(":null") else node.value

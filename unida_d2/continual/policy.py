@@ -1,69 +1,93 @@
-"""What becomes of a network's weights when it meets a target, as `UDA.MEMORY` says."""
+"""What trains on a target, and how fast: the rules behind `UDA.MEMORY.KIND`."""
 
-import logging
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from detectron2.config import CfgNode
+from torch import Tensor
 
-from ..data.loading.stages import Stage
-from ..modeling import Network
 from ..utils.errors import UserError
-from .domains import SOURCE
-from .memory import Memory, MemorySpec, largest_rank
+from .domains import Domains
+from .memory import Memory, MemorySpec, largest_rank, sgd_factor
 
-logger = logging.getLogger(__name__)
-
-
-def start_target(keys: CfgNode, network: Network, stage: Stage) -> None:
-    """Store the look of the stage's target, and give it a memory."""
-    domains, count = network.domains, keys.ROUTER_IMAGES
-    if not domains.names:
-        domains.add_domain(SOURCE, (sample.image for sample in stage.whole_sources(count)))
-    memory = None if keys.KIND == "none" else _new_memory(keys, network)
-    domains.add_domain(
-        stage.name, (sample.teacher_image for sample in stage.whole_targets(count)), memory
-    )
-    domains.to(network.device)
-    if memory := domains.memory(stage.name):
-        logger.info("The memory for %s has %d parameters", stage.name, _size(memory))
+Weights = Mapping[str, Tensor]
 
 
-def _size(memory: Memory) -> int:
-    return sum(weight.numel() for weight in memory.parameters())
+def default_memory_kind(targets: list[str], earlier_targets: Mapping[str, bool]) -> str:
+    """Return what "auto" means. `earlier_targets` says for each whether it has a memory."""
+    several = len(set(targets)) > 1 or has_targets_to_keep(targets, earlier_targets)
+    return "isolated" if targets and several else "none"
 
 
-def _new_memory(keys: CfgNode, network: Network) -> Memory:
-    spec = MemorySpec(keys.HEAD, keys.LOCAL, keys.POOLED)
-    memory = network.new_memory(spec)
-    if keys.KIND != "isolated":
-        return memory
-    shared = network.shared_weights()
-    budget = keys.SHARE * sum(weight.numel() for weight in shared.values())
-    if (rank := largest_rank(shared, budget - _size(memory))) is None:
-        raise UserError(f"UDA.MEMORY.SHARE: {keys.SHARE} of this model is too little for a memory")
-    return network.new_memory(replace(spec, rank=rank))
+def has_targets_to_keep(targets: list[str], earlier_targets: Mapping[str, bool]) -> bool:
+    """Return whether a change of the shared weights could make the model forget a target."""
+    return any(earlier_targets.values()) or bool(earlier_targets.keys() - set(targets))
 
 
-def choose_trained_weights(keys: CfgNode, network: Network, stage: Stage) -> None:
-    """Earlier memories are always fixed. So are the shared weights, beside an isolated memory."""
-    network.domains.requires_grad_(False)
-    if memory := network.domains.memory(stage.target):
-        memory.requires_grad_(True)
-        if keys.KIND == "isolated":
-            for weight in network.shared_weights().values():
-                weight.requires_grad_(False)
+@dataclass(frozen=True)
+class MemoryPolicy:
+    kind: str  # "isolated", "etm" or "none"
+    spec: MemorySpec
+    share: float  # an isolated memory's largest size, as a share of the shared weights
+    router_images: int
+    freeze_norm_on_targets: bool
+    adapter_lr_factor: float
+    later_head_lr_factor: float
 
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> MemoryPolicy:
+        memory, solver = cfg.UDA.MEMORY, cfg.UDA.SOLVER
+        kind = memory.KIND if memory.KIND != "auto" else default_memory_kind(cfg.UDA.TARGETS, {})
+        return cls(
+            kind=kind,
+            spec=MemorySpec(memory.HEAD, memory.LOCAL, memory.POOLED),
+            share=memory.SHARE,
+            router_images=memory.ROUTER_IMAGES,
+            freeze_norm_on_targets=solver.FREEZE_NORM_ON_TARGETS,
+            adapter_lr_factor=solver.ADAPTER_LR_FACTOR,
+            later_head_lr_factor=solver.LATER_HEAD_LR_FACTOR,
+        )
 
-def settle_memory(cfg: CfgNode, earlier_targets: dict[str, bool]) -> None:
-    """Replace "auto" in `cfg`, given the start model's targets and whether each has a memory."""
-    uda = cfg.UDA
-    if SOURCE in uda.TARGETS:
-        raise UserError(f"UDA.TARGETS: {SOURCE!r} names the source domain; write ./{SOURCE}")
-    protected = any(earlier_targets.values()) or bool(earlier_targets.keys() - set(uda.TARGETS))
-    if uda.MEMORY.KIND == "auto":
-        continual = uda.METHODS and uda.TARGETS and (protected or len(set(uda.TARGETS)) > 1)
-        uda.MEMORY.KIND = "isolated" if continual else "none"
-    if protected and uda.TARGETS and uda.SOURCE_ITERS < 0:
-        uda.SOURCE_ITERS = 0  # source steps would move the weights that earlier targets rest on
-    if any(earlier_targets.values()) and (uda.SOURCE_ITERS or not uda.TARGETS):
-        logger.warning("Training on the source changes the weights that the model's memories adapt")
+    @property
+    def trains_shared_weights(self) -> bool:
+        """Whether the shared weights train on a target. They always do on the source."""
+        return self.kind != "isolated"
+
+    def updates_norm_statistics(self, target: str | None) -> bool:
+        return not target or (self.trains_shared_weights and not self.freeze_norm_on_targets)
+
+    def new_memory(
+        self, build: Callable[[MemorySpec], Memory], shared: Weights, adaptable: Weights
+    ) -> Memory | None:
+        """Return a new target's memory. Only the `adaptable` of the `shared` get adapters."""
+        if self.kind == "none":
+            return None
+        memory = build(self.spec)
+        if self.trains_shared_weights:
+            return memory
+        budget = self.share * sum(weight.numel() for weight in shared.values())
+        rank = largest_rank(adaptable, budget - sum(w.numel() for w in memory.parameters()))
+        if rank is None:
+            raise UserError(
+                f"UDA.MEMORY.SHARE: {self.share} of this model is too little for a memory"
+            )
+        return build(replace(self.spec, rank=rank))
+
+    def select_trained_weights(self, domains: Domains, shared: Weights, target: str | None) -> None:
+        """Freeze the other targets' memories, and the shared weights beside an isolated memory."""
+        domains.requires_grad_(False)
+        if memory := domains.memory(target):
+            memory.requires_grad_(True)
+            if not self.trains_shared_weights:
+                for weight in shared.values():
+                    weight.requires_grad_(False)
+
+    def adapter_factor(self, memory: Memory | None, optimizer: str) -> float:
+        """Return the adapters' factor of the rate of the weights that they adapt."""
+        return self.adapter_lr_factor if optimizer == "adamw" else sgd_factor(memory)
+
+    def head_factor(self, domains: Domains, target: str | None) -> float:
+        """Return the factor of the rate of the shared weights outside the backbone."""
+        return self.later_head_lr_factor if target and len(domains.targets) > 1 else 1

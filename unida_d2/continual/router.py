@@ -1,4 +1,4 @@
-"""Tells which domain a picture is from, by statistics of fixed features.
+"""Classifies a picture by domain, from statistics of fixed features.
 
 The features are those of two layers of random filters. They depend on no trained weight, so the
 statistics of a domain stay true long after its pictures are gone.
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 _THUMBNAIL = 64, 128
 _CHANNELS = 32
 WIDTH = 2 * (3 * 4 + 2 * _CHANNELS)
-_RIDGE = 0.01  # of each feature's variance; 200 pictures do not fix a covariance this wide
+_RIDGE = 0.01  # of each feature's variance: 200 pictures are too few for the covariance alone
 
 
 class Router(nn.Module):
@@ -36,7 +36,7 @@ class Router(nn.Module):
         self.register_buffer("weights", torch.zeros(domains, WIDTH + 1))
 
     def describe(self, image: Tensor) -> Tensor:
-        """(WIDTH,) for a (3, H, W) RGB image: colour in four bands, and the strength of edges."""
+        """Return (WIDTH,) colour and edge statistics of a (3, H, W) RGB image."""
         small = F.interpolate(image[None].cpu(), _THUMBNAIL, mode="bilinear", antialias=True)
         small = small.to(self.fine) / 255
         fine = F.conv2d(small, self.fine, stride=2).relu_()
@@ -47,19 +47,39 @@ class Router(nn.Module):
         return torch.cat([bands.mean(1), (torch.cat(spread) + 1e-3).log()])
 
     def learn(self, index: int, images: Iterable[Tensor]) -> None:
-        """Add a domain, or renew the one at `index`."""
+        """Add a domain, or update the one at `index`."""
         vectors = torch.stack([self.describe(image) for image in images])
         mean = vectors.mean(0, keepdim=True)
         self.means = torch.cat([self.means[:index], mean, self.means[index + 1 :]])
         self.covariance += (vectors - mean).T @ (vectors - mean) / len(vectors)
-        covariance, centre = self.covariance.double(), self.means.double().mean(0)
-        ridge = _RIDGE * covariance.diagonal() + 1e-6
-        weights = torch.linalg.solve(covariance + ridge.diag(), (self.means - centre).T).T
+        centre = self.means.double().mean(0)
+        weights = self._times_precision(self.means - centre)
         bias = -(weights * (self.means + centre)).sum(1, keepdim=True) / 2
         self.weights = torch.cat([weights, bias], 1).float()
 
     def forward(self, image: Tensor) -> int:
-        return int((self.weights[:, :-1] @ self.describe(image) + self.weights[:, -1]).argmax())
+        return int(self.classify(self.describe(image)))
+
+    def classify(self, vectors: Tensor) -> Tensor:
+        """Return the index of the domain of each (..., WIDTH) vector from `describe`."""
+        return (vectors @ self.weights[:, :-1].T + self.weights[:, -1]).argmax(-1)
+
+    def is_close(self, vector: Tensor, index: int, among: int | None = None) -> bool:
+        """Return whether a dataset's mean `vector` belongs to a domain, and is not just nearest.
+
+        Its Mahalanobis distance must be under half of that domain's distance to any other
+        of the first `among` domains.
+        """
+        gaps = self.means[:among].double() - self.means[index]
+        gaps[index] = vector - self.means[index]
+        squares = (self._times_precision(gaps) * gaps).sum(1).tolist()
+        own = squares.pop(index)
+        return bool(squares) and 4 * own < min(squares)
+
+    def _times_precision(self, vectors: Tensor) -> Tensor:
+        covariance = self.covariance.double()
+        ridge = _RIDGE * covariance.diagonal() + 1e-6
+        return torch.linalg.solve(covariance + ridge.diag(), vectors.T).T
 
 
 _MOMENTS = (torch.mean, torch.std)

@@ -1,68 +1,141 @@
-"""The one module that is trained: a network and the methods that adapt it."""
+"""The module that is trained: a network, and the methods that adapt it."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
 
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
-from ..continual.policy import start_target
-from ..data.loading.samples import Batch
+from ..continual.memory import Memory
+from ..continual.policy import MemoryPolicy
+from ..data.loading.samples import SOURCE, TARGET, Batch
 from ..data.loading.stages import Stage
-from ..methods import METHODS, Method
+from ..methods import METHOD_REGISTRY, Method
 from ..modeling import Network
+from ..structures import NetworkOutput
 from ..utils import distributed
-from ..utils.errors import check_choice
+from ..utils.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def method_classes(cfg: CfgNode) -> dict[str, type[Method]]:
+    """Return the methods of this run. Without a target, only those that run on the source."""
+    kinds: dict[str, type[Method]] = {name: METHOD_REGISTRY.get(name) for name in cfg.UDA.METHODS}
+    if len(labelling := [name for name, kind in kinds.items() if kind.makes_pseudo_labels]) > 1:
+        raise UserError(f"UDA.METHODS: {' and '.join(labelling)} would each label the target")
+    return {name: kind for name, kind in kinds.items() if cfg.UDA.TARGETS or kind.runs_on_source}
+
+
+def check_streams(cfg: CfgNode, stages: Sequence[Stage]) -> None:
+    """Refuse a run in which a method lacks a stream that it reads."""
+    for name, kind in method_classes(cfg).items():
+        for stage in (stage for stage in stages if stage.target or kind.runs_on_source):
+            if missing := sorted(kind.required_streams(cfg) - stage.streams.keys()):
+                raise UserError(
+                    f"UDA.METHODS: {name} needs the stream {missing[0]!r}, "
+                    f"which the stage {stage.name} does not have"
+                )
 
 
 class AdaptationModel(nn.Module):
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
+    @configurable
+    def __init__(
+        self,
+        *,
+        network: Network,
+        methods: Mapping[str, Method],
+        policy: MemoryPolicy,
+        separate_passes: bool = False,
+    ) -> None:
         super().__init__()
-        for name in cfg.UDA.METHODS:
-            check_choice("UDA.METHODS", name, METHODS)
-        self.keys, self.network = cfg.UDA, network
-        names = cfg.UDA.METHODS if cfg.UDA.TARGETS else ()
-        self.methods = nn.ModuleDict({name: METHODS[name](cfg, network) for name in names})
+        self.network, self.methods = network, nn.ModuleDict(methods)
+        self.policy, self.separate_passes = policy, separate_passes
         self.to(network.device)
 
-    def each_method(self) -> Iterator[Method]:
-        return (method for method in self.methods.values() if isinstance(method, Method))
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        return {
+            "network": network,
+            "methods": {name: kind(cfg, network) for name, kind in method_classes(cfg).items()},
+            "policy": MemoryPolicy.from_config(cfg),
+            "separate_passes": cfg.UDA.SEPARATE_PASSES,
+        }
+
+    def methods_in(self, stage: Stage) -> list[Method]:
+        methods = [method for method in self.methods.values() if isinstance(method, Method)]
+        return [method for method in methods if stage.target or method.runs_on_source]
+
+    def inference_network(self) -> tuple[str, Network]:
+        """Return the network that is scored and saved as the model, and its name."""
+        offers = (m.inference_network() for m in self.methods.values() if isinstance(m, Method))
+        return next(filter(None, offers), ("student", self.network))
 
     def start_stage(self, stage: Stage) -> None:
-        """A target is adapted to from the best network so far."""
-        if not stage.target or not self.methods:
+        """A target's stage starts from the previous stage's result."""
+        if not (methods := self.methods_in(stage)):
             return
-        self.network.copy_from(self.result()[1])
-        start_target(self.keys.MEMORY, self.network, stage)
-        distributed.broadcast(self.network.state_dict().values())
-        for method in self.each_method():
+        if stage.target:
+            self.network.copy_from(self.inference_network()[1])
+            self._start_target(stage)
+            distributed.broadcast(self.network.state_dict().values())
+        for method in methods:
             method.start_stage(self.network, stage)
         distributed.broadcast(self.methods.state_dict().values())
 
+    def _start_target(self, stage: Stage) -> None:
+        """Teach the router the target's look, and give the target a memory."""
+        network, domains = self.network, self.network.domains
+
+        def add(name: str, stream: str, memory: Memory | None = None) -> None:
+            samples = stage.streams[stream].uncropped(self.policy.router_images)
+            domains.add_domain(name, (sample.image for sample in samples), memory)
+
+        if not domains.names and SOURCE in stage.streams:
+            add(SOURCE, SOURCE)
+        weights = network.shared_weights(), network.adaptable_weights()
+        memory = self.policy.new_memory(network.new_memory, *weights)
+        if domains.names and TARGET in stage.streams:
+            add(stage.name, TARGET, memory)
+        elif memory is not None:
+            raise UserError(f"a memory for {stage.name} needs the source and the target stream")
+        if memory := domains.memory(stage.name):
+            size = sum(weight.numel() for weight in memory.parameters())
+            logger.info("The memory for %s has %d parameters", stage.name, size)
+
     def finish_step(self, stage: Stage) -> None:
-        for method in self.each_method() if stage.target else ():
+        for method in self.methods_in(stage):
             method.finish_step(self.network, stage)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The source loss and each method's losses (Eq. 10). No image is run twice."""
-        methods = list(self.each_method()) if batch.target else []
+    def metrics(self, stage: Stage) -> dict[str, Tensor]:
+        return {k: v for method in self.methods_in(stage) for k, v in method.metrics().items()}
+
+    def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
+        """Return each labelled stream's supervised loss, and the methods' losses (Eq. 10)."""
+        methods = self.methods_in(stage)
+        losses: dict[str, Tensor] = {}
         for method in methods:
             batch = method.prepare(batch)
-        sources, targets = [s.image for s in batch.source], [t.image for t in batch.target]
         with self.network.use_domain(batch.domain) as memory:
-            if targets and self.keys.SEPARATE_PASSES:
-                source, target = (
-                    self.network.run(sources, memory),
-                    self.network.run(targets, memory),
-                )
-            else:
-                output = self.network.run(sources + targets, memory)
-                source, target = output[: len(sources)], output[len(sources) :]
-            losses = source.losses([sample.label for sample in batch.source])
+            outputs = self._run(batch, memory)
+            for name, output in outputs.items():
+                if stage.streams[name].labelled:
+                    suffix = "" if name == SOURCE else f"_{name}"
+                    losses |= {k + suffix: v for k, v in output.losses(batch.labels(name)).items()}
             for method in methods:
-                losses |= method.losses(batch, source, target)
+                added = method.losses(batch, outputs)
+                if taken := sorted(added.keys() & losses.keys()):
+                    raise UserError(f"{type(method).__name__}: another loss is called {taken[0]}")
+                losses |= added
         return losses
 
-    def result(self) -> tuple[str, Network]:
-        """The network to score and to hand to the user, and what it is called."""
-        offers = (method.inference_network() for method in self.each_method())
-        return next(filter(None, offers), ("student", self.network))
+    def _run(self, batch: Batch, memory: Memory | None) -> dict[str, NetworkOutput]:
+        """Run every image once, for all methods."""
+        images = {name: [x.image for x in samples] for name, samples in batch.samples.items()}
+        if self.separate_passes:
+            return {name: self.network.run(each, memory) for name, each in images.items()}
+        output = self.network.run([x for each in images.values() for x in each], memory)
+        edges = pairwise(accumulate(map(len, images.values()), initial=0))
+        return {name: output[start:stop] for name, (start, stop) in zip(images, edges, strict=True)}

@@ -1,82 +1,88 @@
 """Adds adaptation to a trainer of the user's own."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
-from detectron2.modeling import PanopticFPN
 from torch import Tensor, nn
 
+from ..config import check_values
+from ..config.values import editable_copy
 from ..data.loading.loader import TrainLoader
-from ..data.loading.samples import Batch
+from ..data.loading.samples import SOURCE, TARGET, Batch
 from ..data.loading.stages import build_stages, stage_at
-from ..methods.self_training.method import SelfTraining
-from ..modeling import Network
-from ..modeling.wrappers.panoptic_fpn import PanopticFPNNetwork
+from ..methods.self_training import SelfTraining
+from ..modeling import as_network
 from ..utils.errors import UserError
+from .adaptation_model import method_classes
+from .hooks import EmptyLabelsHook
+from .train_loop import log_scalars, read_scalars
 
 
 class HMCHook(HookBase):
     """Self-training with HMC for any `DefaultTrainer` on a PanopticFPN or one of our networks.
 
     The trainer keeps its own loader, optimiser and checkpoints. In a target's steps, this adds
-    the loss on `SOLVER.IMS_PER_BATCH` target images to the losses that the model returns.
+    the loss on `SOLVER.IMS_PER_BATCH` target images to the losses that the model returns. After
+    the last step, the model and model_final.pth have the teacher's weights.
     """
 
     def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
-        if not cfg.UDA.TARGETS or tuple(cfg.UDA.METHODS) != ("self_training",):
+        check_values(cfg)
+        kinds = list(method_classes(cfg).values())
+        if len(kinds) != 1 or not issubclass(kinds[0], SelfTraining):
             raise UserError("HMCHook needs UDA.TARGETS, and only self_training in UDA.METHODS")
-        cfg = cfg.clone()
-        cfg.defrost()
-        cfg.SEED, cfg.SOLVER.IMS_PER_BATCH = max(cfg.SEED, 0), 2 * cfg.SOLVER.IMS_PER_BATCH
+        cfg = editable_copy(cfg)
+        cfg.SOLVER.IMS_PER_BATCH *= 2
         self.stages = build_stages(cfg)
-        pastes = bool(cfg.UDA.SELF_TRAINING.PASTE_SHARE)
-        self.loader = TrainLoader(cfg, self.stages, with_source=pastes)
+        skip = () if cfg.UDA.SELF_TRAINING.PASTE_SHARE else (SOURCE,)
+        self.loader = TrainLoader(cfg, self.stages, skip)
         self.model: Any = getattr(model, "module", model)  # inside DistributedDataParallel
-        if isinstance(self.model, PanopticFPN):
-            network = PanopticFPNNetwork(cfg, self.stages[0].reader.classes, self.model)
-            self.network: Network = network.to(self.model.device)
-        elif isinstance(self.model, Network):
-            self.network = self.model
-        else:
-            raise UserError(f"HMCHook cannot adapt a {type(self.model).__name__}")
-        self.method = SelfTraining(cfg, self.network).to(self.network.device)
-        self.batch = Batch([], [])
+        self.network = as_network(self.model, cfg)
+        self.method = kinds[0](cfg, self.network).to(self.network.device)
+        self.batch: Batch | None = None
+        self.empty_labels = EmptyLabelsHook()
 
     def before_train(self) -> None:
-        self.loader.start = self.trainer.start_iter
-        self.batches = iter(self.loader)
+        self.batches = self.loader.from_step(self.trainer.start_iter)
+        self.empty_labels.trainer = self.trainer
         # Inside the model's own call, so that DistributedDataParallel sees the gradients.
         self.handle = self.model.register_forward_hook(self._add_losses)
 
     def before_step(self) -> None:
-        stage = stage_at(self.stages, self.trainer.iter)
-        if stage.target and (self.trainer.iter == stage.steps.start or not self.method.started):
-            self.method.start_stage(self.network, stage)
-        self.batch = next(self.batches)
-        if self.batch.target:
-            self.batch = self.method.prepare(self.batch)
+        stage, batch = stage_at(self.stages, self.trainer.iter), next(self.batches)
+        if stage.target:
+            if self.trainer.iter == stage.steps.start or not self.method.started:
+                self.method.start_stage(self.network, stage)
+            self.batch = self.method.prepare(batch)
 
     def _add_losses(self, model: nn.Module, inputs: Any, losses: Any) -> Any:
-        batch = self.batch
-        if not (batch.target and model.training and torch.is_grad_enabled()):
+        if self.batch is None or not (model.training and torch.is_grad_enabled()):
             return losses
-        self.batch = replace(batch, target=[])
-        output = self.network.run([sample.image for sample in batch.target])
-        return losses | self.method.losses(batch, output, output)
+        batch, self.batch = self.batch, None
+        output = self.network.run([sample.image for sample in batch.samples[TARGET]])
+        return losses | self.method.losses(batch, {TARGET: output})
 
     def after_step(self) -> None:
-        if (stage := stage_at(self.stages, self.trainer.iter)).target:
-            self.method.finish_step(self.network, stage)
+        trainer, stage = self.trainer, stage_at(self.stages, self.trainer.iter)
+        if not stage.target:
+            return
+        self.method.finish_step(self.network, stage)
+        log_scalars(read_scalars(self.method.metrics(), self.network.device))
+        self.empty_labels.after_step()
+        if trainer.iter + 1 == trainer.max_iter:
+            self.model.load_state_dict(self.teacher_weights())
+            if checkpointer := getattr(trainer, "checkpointer", None):
+                # The trainer's own hook may have saved the student before this one ran.
+                checkpointer.save("model_final", iteration=trainer.iter)
 
     def after_train(self) -> None:
         self.handle.remove()
         self.batches.close()
 
     def teacher_weights(self) -> dict[str, Tensor]:
-        """The moving average of the model, which usually scores higher. The model can load it."""
+        """Return the moving average of the model, as a state dict that the model can load."""
         return (self.method.teacher if self.method.started else self.network).state_dict()
 
     def state_dict(self) -> dict[str, Any]:

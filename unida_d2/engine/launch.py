@@ -6,25 +6,22 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
-from detectron2.engine import launch
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from ..utils.allocator import reuse_freed_memory
 from ..utils.compat import make_local_group
 from ..utils.errors import UserError
-from .hooks.termination import TERMINATED
+from .hooks.termination import INTERRUPTED, TERMINATED
 
 Job = Callable[[], object]
 # The other ranks wait while the first prepares and checks the data. A dead rank is seen at once.
-_PATIENCE = timedelta(hours=3)
+_TIMEOUT = timedelta(hours=3)
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Cluster:
 
 
 def run_everywhere(job: Job, cluster: Cluster, device: str) -> None:
-    """In processes of our own, or in this one if torchrun started it or one is enough."""
+    """Run `job` in new processes, or in this one if torchrun started it or one is enough."""
     on_gpus, size = device.startswith("cuda"), cluster.per_machine * cluster.machines
     if (
         min(cluster.per_machine, cluster.machines) < 1
@@ -48,7 +45,7 @@ def run_everywhere(job: Job, cluster: Cluster, device: str) -> None:
             raise UserError("torchrun has started the processes: leave out --num-gpus")
         if on_gpus:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
+        dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_TIMEOUT)
         _in_group(job, int(os.getenv("LOCAL_WORLD_SIZE", "1")))
     elif size == 1:
         job()
@@ -57,40 +54,52 @@ def run_everywhere(job: Job, cluster: Cluster, device: str) -> None:
     elif on_gpus and cluster.per_machine > (count := torch.cuda.device_count()):
         raise UserError(f"--num-gpus {cluster.per_machine}: this machine has {count}")
     else:
-        _start(partial(_reporting, job), cluster, on_gpus)
+        _start(job, cluster, on_gpus)
 
 
 def _start(job: Job, cluster: Cluster, on_gpus: bool) -> None:
-    def pass_on(*_: Any) -> None:
+    """Not Detectron2's `launch`, whose 0.6 release needs CUDA and passes no signal on."""
+    received: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        received.append(number)
         for child in multiprocessing.active_children():
             child.terminate()
 
-    previous = signal.signal(signal.SIGTERM, pass_on)
+    previous = {n: signal.signal(n, pass_on) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
-        if on_gpus:
-            place = cluster.per_machine, cluster.machines, cluster.machine, cluster.address
-            launch(job, *place, timeout=_PATIENCE)
-        else:  # Detectron2's `launch` insists on CUDA
-            with tempfile.TemporaryDirectory() as folder:
-                meeting = Path(folder, "ranks").as_uri()
-                address = meeting if cluster.address == "auto" else cluster.address
-                threads = max(1, torch.get_num_threads() // cluster.per_machine)
-                start_processes(_cpu_rank, (job, cluster, address, threads), cluster.per_machine)
+        with tempfile.TemporaryDirectory() as folder:
+            address = (
+                Path(folder, "ranks").as_uri() if cluster.address == "auto" else cluster.address
+            )
+            threads = max(1, torch.get_num_threads() // cluster.per_machine)
+            arguments = job, replace(cluster, address=address), on_gpus, threads
+            start_processes(_run_rank, arguments, cluster.per_machine)
     except ProcessExitedException as error:
+        if signal.SIGINT in received or error.exit_code == INTERRUPTED:
+            raise KeyboardInterrupt from None
         if error.exit_code in (TERMINATED, -signal.SIGTERM):
             raise SystemExit(TERMINATED) from None
         raise UserError(f"{error}; the other processes were stopped") from error
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
-def _cpu_rank(local_rank: int, job: Job, cluster: Cluster, address: str, threads: int) -> None:
+def _run_rank(local_rank: int, job: Job, cluster: Cluster, on_gpus: bool, threads: int) -> None:
     torch.set_num_threads(threads)
     reuse_freed_memory()
+    if on_gpus:
+        torch.cuda.set_device(local_rank)
     rank = cluster.machine * cluster.per_machine + local_rank
-    size = cluster.machines * cluster.per_machine
-    dist.init_process_group("gloo", address, _PATIENCE, world_size=size, rank=rank)
-    _in_group(job, cluster.per_machine)
+    size, backend = cluster.machines * cluster.per_machine, "nccl" if on_gpus else "gloo"
+    try:
+        dist.init_process_group(backend, cluster.address, _TIMEOUT, world_size=size, rank=rank)
+        _in_group(job, cluster.per_machine)
+    except (UserError, OSError) as error:  # it would reach the parent wrapped in a traceback
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:  # torch would report success
+        sys.exit(INTERRUPTED)
 
 
 def _in_group(job: Job, per_machine: int) -> None:
@@ -98,11 +107,3 @@ def _in_group(job: Job, per_machine: int) -> None:
     job()
     dist.barrier()
     dist.destroy_process_group()
-
-
-def _reporting(job: Job) -> None:
-    """In a child process, a user's mistake would reach the parent wrapped in a traceback."""
-    try:
-        job()
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")

@@ -1,58 +1,176 @@
-"""What a run takes from the checkpoint that it resumes, or from the model that it starts from."""
+"""Fills in what a config leaves open, from the data and from the run's first checkpoint."""
 
+import logging
+import os
 import secrets
-from pathlib import Path
+from dataclasses import dataclass, field
 
-import yaml
+import timm
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..checkpoint import file as checkpoint
-from ..checkpoint.file import Checkpoint
-from ..checkpoint.weights import TIMM, read_weights
-from ..config.load import flatten
-from ..continual.policy import settle_memory
-from ..evaluation.forgetting import History
+from ..checkpoint.contents import stored_config, stored_targets
+from ..checkpoint.migrate import Checkpoint
+from ..checkpoint.weights import TIMM, order_for_weights, weight_classes
+from ..config import check_values, flatten
+from ..config.load import keys_left_out
+from ..config.values import editable_copy, insert, same_value, set_key
+from ..continual.policy import default_memory_kind, has_targets_to_keep
+from ..data.catalog import dataset_path
+from ..data.source import source_classes
 from ..structures import Classes
-from ..utils.errors import UserError
+from ..utils.errors import UserError, log_once
+from .identity import DataIdentity, identify_data
+
+logger = logging.getLogger(__name__)
+
+# The keys that describe a trained model and its input, by their beginnings.
+_MODEL_KEYS = (
+    "MODEL.",
+    "INPUT.",
+    "TEST.DETECTIONS_PER_IMAGE",
+    "UDA.FIXED_SIZE",
+    "UDA.PRECISION",
+    "UDA.TIMM.",
+    "UDA.VIT.",
+)
+SCORING_KEYS = (*_MODEL_KEYS, "UDA.PROTOCOL", "UDA.TEST_DOMAINS")
+# These say where a run takes place, so they never come from a checkpoint.
+_LOCAL_KEYS = {"MODEL.DEVICE", "MODEL.WEIGHTS", "OUTPUT_DIR", "DATALOADER.NUM_WORKERS"}
+_INPUT_KEYS = ("INPUT.FORMAT", "MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD")
 
 
-def settle(cfg: CfgNode, resumed: Checkpoint | None) -> tuple[CfgNode, History]:
-    """A copy of `cfg` with nothing left open, and the scores of the start model's past stages."""
-    cfg = cfg.clone()
-    history: History = []
-    cfg.defrost()
+@dataclass(frozen=True)
+class Resolved:
+    cfg: CfgNode
+    data: DataIdentity
+    changed: list[str] = field(default_factory=list)  # keys set otherwise than in the checkpoint
+
+
+def output_dir(cfg: CfgNode) -> str:
+    return str(os.path.expanduser(cfg.OUTPUT_DIR))
+
+
+def resolve_config(
+    cfg: CfgNode, weights: Checkpoint | None = None, resumed: Checkpoint | None = None
+) -> Resolved:
+    """Return a copy of `cfg` with nothing left to decide, and the identity of its datasets.
+
+    `weights` are the contents of `MODEL.WEIGHTS`, and `resumed` those of the checkpoint that the
+    run continues from. A resumed run takes every key that the user left out from its checkpoint.
+    """
+    check_values(cfg)
     if resumed:
-        stored = checkpoint.stored_config(resumed)
-        cfg.SEED = stored.SEED if cfg.SEED < 0 else cfg.SEED
-        if cfg.UDA.MEMORY.KIND == "auto":
-            cfg.UDA.MEMORY.KIND = stored.UDA.MEMORY.KIND
-        if cfg.UDA.SOURCE_ITERS < 0 and stored.UDA.SOURCE_ITERS == 0:
-            cfg.UDA.SOURCE_ITERS = 0
-        return cfg, history
-    weights, targets = cfg.MODEL.WEIGHTS, {}
-    if weights and not weights.startswith(TIMM) and "history" in (start := read_weights(weights)):
-        targets, history = checkpoint.stored_targets(start), start["history"]
-    settle_memory(cfg, targets)
+        cfg, changed = _resumed_config(cfg, resumed)
+        return Resolved(cfg, identify_data(cfg, resumed, resuming=True), changed)
+    cfg = resolve_model(cfg, weights or {}, _MODEL_KEYS)
+    start = weights if weights and "format_version" in weights else None
+    if start and order_for_weights(Classes.from_coco(cfg.UDA.CLASSES), start) is None:
+        start = None  # the model starts anew with other classes
+    data = identify_data(cfg, start)
+    _resolve_memory(cfg, list(data.domains.values()), stored_targets(start) if start else {})
     if cfg.SEED < 0:
         cfg.SEED = comm.all_gather(secrets.randbits(31))[0]
-    return cfg, history
+    return Resolved(cfg, data)
 
 
-def check_resumable(file: Path, stored: Checkpoint, cfg: CfgNode, classes: Classes) -> None:
-    """A stage's start is not repeated, so a resumed run must keep the stages that it has begun."""
-    advice = "start a new run with this file as MODEL.WEIGHTS"
-    if "training" not in stored:
+def resolve_model(cfg: CfgNode, weights: Checkpoint, keys: tuple[str, ...]) -> CfgNode:
+    """Return a copy of `cfg` that fits `weights`: their `keys`, and their order of classes."""
+    cfg, name = editable_copy(cfg), cfg.MODEL.WEIGHTS
+    if "format_version" in weights:
+        stored = flatten(stored_config(weights))
+        changed = _take_stored(cfg, {k: v for k, v in stored.items() if k.startswith(keys)}, name)
+        if changed:
+            log_once(f"{name} was trained with {_describe(changed, stored)}", logging.WARNING)
+    elif name.startswith(TIMM):
+        _take_timm_input(cfg, name)
+    cfg.OUTPUT_DIR = output_dir(cfg)
+    cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
+    listed = Classes.from_coco(cfg.UDA.CLASSES)
+    if cfg.DATASETS.TRAIN or not (classes := weight_classes(weights) or listed):
+        classes = source_classes(cfg)
+        classes = classes.ordered_like(listed) or classes
+    cfg.UDA.CLASSES = (order_for_weights(classes, weights) or classes).to_coco()
+    check_values(cfg)
+    return cfg
+
+
+def _resumed_config(cfg: CfgNode, resumed: Checkpoint) -> tuple[CfgNode, list[str]]:
+    cfg, stored = editable_copy(cfg), stored_config(resumed)
+    given = flatten(cfg)
+    # A value that meant something else in an earlier release keeps that meaning in its run.
+    written = resumed.get("trainer", {}).get("config_before_migration", {})
+    unchanged = {key for key, value in written.items() if same_value(given.get(key), value)}
+    automatic = {"SEED": -1, "UDA.MEMORY.KIND": "auto", "UDA.SOURCE_ITERS": -1}
+    unchanged |= {key for key, value in automatic.items() if given[key] == value}
+    unchanged |= {"SOLVER.LR_SCHEDULER_NAME", "UDA.CLASSES"}
+    changed = _take_stored(cfg, flatten(stored), "the checkpoint", unchanged)
+    cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS = output_dir(cfg), stored.MODEL.WEIGHTS
+    cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
+    return cfg, changed
+
+
+def _take_stored(
+    cfg: CfgNode, stored: dict[str, object], origin: str, also: set[str] | None = None
+) -> list[str]:
+    """Give the keys that the user left out their stored values. Return the others that differ."""
+    given, open_keys = flatten(cfg), keys_left_out(cfg) | (also or set())
+    for key in stored.keys() - given.keys():
+        insert(cfg, key, stored[key])
+    differing = [k for k in stored if k in given and not same_value(given[k], stored[k])]
+    differing = [key for key in differing if key not in _LOCAL_KEYS]
+    taken = [key for key in differing if key in open_keys]
+    for key in taken:
+        set_key(cfg, key, stored[key])
+    if shown := [key for key in taken if key != "UDA.CLASSES"]:
+        log_once(f"From {origin}: {_describe(shown, stored)}")
+    return [key for key in differing if key not in open_keys]
+
+
+def _describe(keys: list[str], values: dict[str, object]) -> str:
+    return ", ".join(f"{key} {values[key]!r}" for key in keys)
+
+
+def _take_timm_input(cfg: CfgNode, name: str) -> None:
+    """Use the input normalisation that timm's weights were trained with."""
+    if (pretrained := timm.get_pretrained_cfg(name.removeprefix(TIMM))) is None:
+        return
+    mean, std = ([round(255 * x, 3) for x in each] for each in (pretrained.mean, pretrained.std))
+    wanted: dict[str, object] = dict(zip(_INPUT_KEYS, ("RGB", mean, std), strict=True))
+    if changed := _take_stored(cfg, wanted, name):
+        log_once(f"{name} was trained with {_describe(changed, wanted)}", logging.WARNING)
+
+
+def _resolve_memory(cfg: CfgNode, targets: list[str], earlier_targets: dict[str, bool]) -> None:
+    uda = cfg.UDA
+    if uda.MEMORY.KIND == "auto":
+        uda.MEMORY.KIND = default_memory_kind(targets if uda.METHODS else [], earlier_targets)
+    if targets and uda.SOURCE_ITERS < 0 and has_targets_to_keep(targets, earlier_targets):
+        uda.SOURCE_ITERS = 0  # source steps would change the weights that earlier targets use
+    if any(earlier_targets.values()) and (uda.SOURCE_ITERS or not targets):
+        logger.warning("Training on the source changes the weights that the model's memories adapt")
+
+
+def check_resumable(file: str, stored: Checkpoint, resolved: Resolved) -> None:
+    """Refuse other data, another seed or other stages. Name any other key that has changed."""
+    cfg, advice = resolved.cfg, "start a new run with this file as MODEL.WEIGHTS"
+    if "trainer" not in stored:
         raise UserError(f"{file}: it holds only weights; {advice}")
-    if not checkpoint.stored_classes(stored).same_as(classes):
-        raise UserError(f"{file}: it was trained on other classes than DATASETS.TRAIN's; {advice}")
-    old, new = dict(flatten(checkpoint.stored_config(stored))), dict(flatten(cfg))
-    keys = ["UDA.TARGETS", "UDA.SOLVER.OPTIMIZER"]
+    old = flatten(stored_config(stored))
+    digests = stored["trainer"].get("data")
+    if digests is None:  # an earlier format, which knew its data by name alone
+        old["DATASETS.TRAIN"] = tuple(map(dataset_path, old["DATASETS.TRAIN"]))
+        same_data = {k: same_value(old[k], flatten(cfg)[k]) for k in resolved.data.digests}
+    else:
+        same_data = {key: digests[key] == new for key, new in resolved.data.digests.items()}
+    for key in (key for key, same in same_data.items() if not same):
+        raise UserError(f"{file}: cannot resume, since the files of {key} have changed; {advice}")
+    fixed = {"SEED", "UDA.SOLVER.OPTIMIZER", "UDA.METHODS", "UDA.PROTOCOL", *_INPUT_KEYS}
     if cfg.UDA.TARGETS:
-        keys += ["UDA.METHODS", "UDA.HMC.STAGES", "UDA.SOURCE_ITERS", "UDA.SOURCE_SHARE"]
-        keys.append("UDA.MEMORY.KIND")
+        fixed |= {"UDA.HMC.STAGES", "UDA.SOURCE_ITERS", "UDA.SOURCE_SHARE", "UDA.MEMORY.KIND"}
         if cfg.UDA.SOURCE_ITERS < 0 or len(cfg.UDA.TARGETS) > 1:
-            keys.append("SOLVER.MAX_ITER")
-    for key in keys:
-        if yaml.safe_dump(old[key]) != yaml.safe_dump(new[key]):
-            raise UserError(f"{file}: cannot resume with another {key} than {old[key]}; {advice}")
+            fixed.add("SOLVER.MAX_ITER")
+    for key in (key for key in resolved.changed if key in fixed):
+        raise UserError(f"{file}: cannot resume with another {key} than {old[key]}; {advice}")
+    if changed := [key for key in resolved.changed if key not in same_data]:
+        logger.warning("Until now this run had %s", _describe(changed, old))

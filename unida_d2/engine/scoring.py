@@ -1,76 +1,96 @@
-"""Scores a network on `DATASETS.TEST`, and reports the result."""
+"""Scores a run's model through `Trainer.test`, and records which domain each test set is of."""
 
-import copy
-import json
 import logging
-import math
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_context
+from detectron2.evaluation import verify_results
 from detectron2.utils import comm
-from tabulate import tabulate
-from tqdm import tqdm
 
+from ..config.values import editable_copy
 from ..continual.domains import SOURCE
-from ..data.catalog import labelled_records
+from ..continual.router import WIDTH
 from ..data.io.images import read_picture
-from ..evaluation.evaluator import PanopticEvaluator
-from ..evaluation.forgetting import format_score
-from ..inference.predictor import Predictor
+from ..data.loading.augmentation import Views
+from ..evaluation.forgetting import History
+from ..evaluation.results import Results, results_table
 from ..modeling import Network
 from ..utils import distributed
-from ..utils.errors import log_once
-from ..utils.files import write_text
+from ..utils.errors import UserError, as_user_error, log_once
+from .testing import test_records
 
 logger = logging.getLogger(__name__)
 
-Results = dict[str, dict[str, dict[str, Any]]]  # test set -> task -> key
 
-
-def score(cfg: CfgNode, network: Network, name: str) -> Results:
-    """Results on the main process, in which "scored" says that they are those of `name`."""
-    results: Results = {}
-    with inference_context(network):
-        predictor = Predictor(cfg, network)
-        for dataset in cfg.DATASETS.TEST:
-            if scores := _score_set(cfg, predictor, dataset):
-                results[dataset] = {**scores, "scored": {"model": name}}
-    if results:
-        logger.info("Scores of the %s:\n%s", name, _table(results))
+def score(
+    test: Callable[[CfgNode, Network], Any],
+    cfg: CfgNode,
+    network: Network,
+    name: str,
+    history: History,
+) -> Results:
+    """Return the results of `test` per test set, on the main process. `name` names the model."""
+    if not cfg.DATASETS.TEST:
+        return {}
+    domains = {x: _domains_of(cfg, network, x, history) for x in cfg.DATASETS.TEST}
+    cfg = editable_copy(cfg)
+    cfg.UDA.TEST_DOMAINS = tuple([dataset, found["own"]] for dataset, found in domains.items())
+    results = test(cfg, network)
+    if not results or not comm.is_main_process():
+        return {}
+    if len(domains) == 1 and cfg.DATASETS.TEST[0] not in results:  # Detectron2's way
+        results = {cfg.DATASETS.TEST[0]: results}
+    results = {
+        dataset: {**tasks, "domains": domains.get(dataset, {}), "scored": {"model": name}}
+        for dataset, tasks in results.items()
+    }
+    logger.info("Scores of the %s:\n%s", name, results_table(results))
     return results
 
 
-def _score_set(
-    cfg: CfgNode, predictor: Predictor, dataset: str
-) -> dict[str, dict[str, Any]] | None:
-    """With the memory that the model chooses; and, if it has any, with the set's own too."""
-    records, domains = distributed.shard(labelled_records(dataset)), predictor.network.domains
-    evaluator = PanopticEvaluator(dataset, classes=predictor.classes, protocol=cfg.UDA.PROTOCOL)
-    choices = [SOURCE] * len(records)
-    if domains.names:
-        choices = [domains.choose(predictor.image(read_picture(r["file_name"]))) for r in records]
-    chosen = sum(comm.all_gather(Counter(choices)), Counter[str]())
-    own = _stated_domain(cfg, dataset, domains.names) or max(sorted(chosen), key=chosen.__getitem__)
-    told = copy.copy(evaluator)
-    evaluator.reset()  # each now has a tally of its own
-    quiet = None if comm.is_main_process() else True
-    shown = tqdm(records, f"scoring {dataset}", leave=False, disable=quiet)
-    for record, choice in zip(shown, choices, strict=True):
-        picture = read_picture(record["file_name"])
-        given = [predictor.image(picture)], [(picture.shape[0], picture.shape[1])]
-        (label,) = predictor.run(*given, choice)
-        evaluator.add(record, label)
-        if domains.memories:
-            same = domains.memory(own) is domains.memory(choice)
-            told.add(record, label if same else predictor.run(*given, own)[0])
-    scores, told_scores = evaluator.evaluate(), told.evaluate() if domains.memories else None
-    if scores is None:
-        return None
-    scores |= {f"{task}_given": values for task, values in (told_scores or {}).items()}
-    return {**scores, "domains": {"own": own, "chosen": dict(chosen)}}
+def verify(cfg: CfgNode, results: Results) -> None:
+    """Exit with status 1 unless the only test set's results are `TEST.EXPECTED_RESULTS`."""
+    if cfg.TEST.EXPECTED_RESULTS and comm.is_main_process():
+        if len(results) != 1:
+            raise UserError("TEST.EXPECTED_RESULTS needs exactly one set in DATASETS.TEST")
+        try:
+            with as_user_error("TEST.EXPECTED_RESULTS", KeyError, ValueError, TypeError):
+                verify_results(cfg, *results.values())
+        except SystemExit:
+            logger.warning(
+                "The results are not TEST.EXPECTED_RESULTS: %s", cfg.TEST.EXPECTED_RESULTS
+            )
+            raise
+
+
+def _domains_of(cfg: CfgNode, network: Network, dataset: str, history: History) -> dict[str, Any]:
+    """Return the set's own domain, and how many of its pictures are routed to each domain.
+
+    Its own is the one that `UDA.TEST_DOMAINS` states. Else it is the first target that the set
+    had in `history` and is close to, so that a later target which takes its pictures shows as
+    forgetting. Else it is the one that most of its pictures are routed to.
+    """
+    names, router, records = network.domains.names, network.domains.router, test_records(dataset)
+    own = _stated_domain(cfg, dataset, names)
+    if router is None:
+        return {"own": own or SOURCE, "chosen": {SOURCE: len(records)}}
+    views = Views(cfg)
+    pictures = (read_picture(record["file_name"]) for record in distributed.shard(records))
+    part = [router.describe(views.whole(x.shape[:2]).image(x)).cpu() for x in pictures]
+    parts = comm.all_gather(torch.stack(part) if part else torch.zeros(0, WIDTH))
+    vectors = torch.cat(parts).to(network.device)
+    chosen = Counter(names[index] for index in router.classify(vectors).tolist())
+    earlier = {row["scores"].get(dataset, {}).get("domain") for row in history}
+    kept = (
+        name
+        for index, name in enumerate(names)
+        if index and name in earlier and router.is_close(vectors.mean(0), index, index + 1)
+    )
+    own = own or next(kept, None) or max(sorted(chosen), key=chosen.__getitem__)
+    return {"own": own, "chosen": dict(chosen)}
 
 
 def _stated_domain(cfg: CfgNode, dataset: str, known: list[str]) -> str | None:
@@ -79,39 +99,3 @@ def _stated_domain(cfg: CfgNode, dataset: str, known: list[str]) -> str | None:
         log_once(f"UDA.TEST_DOMAINS: {domain} is no domain of this run; ignored", logging.WARNING)
         return None
     return domain
-
-
-def headline_scores(results: Results) -> dict[str, float]:
-    """For metrics.json and TensorBoard: the scores that exist, without those per class."""
-    return {
-        f"{dataset}/{task}/{key}": value
-        for dataset, tasks in results.items()
-        for task in ("panoptic_seg", "sem_seg")
-        for key, value in tasks[task].items()
-        if "-" not in key and not math.isnan(value)
-    }
-
-
-def write_results(results: Results, path: Path) -> None:
-    """JSON has no NaN, so a score that does not exist is null."""
-    plain = {
-        dataset: {
-            task: {
-                k: None if isinstance(v, float) and math.isnan(v) else v for k, v in scores.items()
-            }
-            for task, scores in tasks.items()
-        }
-        for dataset, tasks in results.items()
-    }
-    write_text(path, json.dumps(plain, indent=1, allow_nan=False))
-
-
-def _table(results: Results) -> str:
-    shares, counts = ("PQ", "SQ", "RQ", "PQ_th", "PQ_st", "mIoU"), ("TP", "FP", "FN", "num_classes")
-    rows = []
-    for dataset, tasks in results.items():
-        scores = tasks["panoptic_seg"] | tasks["sem_seg"]
-        rows.append(
-            [dataset, *(format_score(scores[k]) for k in shares), *(scores[k] for k in counts)]
-        )
-    return tabulate(rows, ["test set", *shares, *counts[:-1], "classes"], disable_numparse=True)

@@ -1,99 +1,113 @@
-"""One stage's optimisers, and their schedule."""
+"""The optimiser and the learning rate schedule of one stage."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from detectron2 import solver as stock
 from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from ..continual.memory import sgd_factor
+from ..config.stock_keys import STAGE_POLY
+from ..config.values import editable_copy
+from ..continual.policy import MemoryPolicy
 from ..data.loading.stages import Stage
 from ..modeling import Network
-from ..modeling.backbones.vit import VitBackbone
-from ..modeling.wrappers.panoptic_fpn import PanopticFPNNetwork
-from .adaptation_model import AdaptationModel
+from ..utils.errors import as_user_error
+
+_NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
 
-class Solver:
-    """The network's optimiser, and AdamW for the methods' own parameters if there are any."""
-
-    def __init__(self, cfg: CfgNode, learner: AdaptationModel, stage: Stage) -> None:
-        self.keys, self.stage = cfg.UDA.SOLVER, stage
-        kind = self.keys.OPTIMIZER
-        if kind == "auto":  # a stock config's rate is meant for SGD
-            kind = "sgd" if isinstance(learner.network, PanopticFPNNetwork) else "adamw"
-        groups = _groups(cfg, learner.network, stage, kind)
-        self.clip_norm = self.keys.CLIP_NORM if kind == "adamw" else None
-        self.trained = [weight for group in groups for weight in group["params"]]
-        self.optimizer: torch.optim.Optimizer
-        if kind == "adamw":
-            self.optimizer = torch.optim.AdamW(groups, lr=cfg.SOLVER.BASE_LR, fused=True)
-        else:
-            self.optimizer = maybe_add_gradient_clipping(cfg, torch.optim.SGD)(
-                groups, cfg.SOLVER.BASE_LR, cfg.SOLVER.MOMENTUM, nesterov=cfg.SOLVER.NESTEROV
-            )
-        self.optimizers = {"optimizer": self.optimizer}
-        own = [group for method in learner.each_method() for group in method.parameter_groups()]
-        if own and stage.target:
-            self.optimizers["method_optimizer"] = torch.optim.AdamW(own, lr=cfg.SOLVER.BASE_LR)
-        self.base_rates = [group["lr"] for group in self._all_groups()]
-
-    def _all_groups(self) -> list[dict[str, Any]]:
-        return [group for each in self.optimizers.values() for group in each.param_groups]
-
-    def step(self, step: int) -> float:
-        """Apply the gradients, and return the network's highest rate."""
-        factor = rate_factor(self.keys, self.stage, step)
-        for group, rate in zip(self._all_groups(), self.base_rates, strict=True):
-            group["lr"] = rate * factor
-        if not nn.utils.clip_grad_norm_(self.trained, self.clip_norm or torch.inf).isfinite():
-            raise FloatingPointError("the gradient is not finite")
-        for optimizer in self.optimizers.values():
-            optimizer.step()
-            optimizer.zero_grad()
-        return float(max(group["lr"] for group in self.optimizer.param_groups))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, optimizer in self.optimizers.items():
-            optimizer.load_state_dict(state[name])
+def stage_config(cfg: CfgNode, stage: Stage) -> CfgNode:
+    """Return a copy of `cfg` with the steps, the target and the learning rate of `stage`."""
+    cfg = editable_copy(cfg)
+    cfg.SOLVER.MAX_ITER = len(stage.steps)
+    cfg.UDA.TARGETS = (stage.target,) if stage.target else ()
+    if stage.target:
+        cfg.SOLVER.BASE_LR *= cfg.UDA.SOLVER.TARGET_LR_FACTOR
+    return cfg
 
 
-def _groups(cfg: CfgNode, network: Network, stage: Stage, kind: str) -> list[dict[str, Any]]:
-    """Biases, norms, embeddings and adapters have no weight decay."""
-    keys, later = cfg.UDA.SOLVER, len(network.domains.targets) > 1
-    # UniDAformer takes any backbone as a whole, but PanopticFPN's FPN is as new as its heads.
-    trunk = f"{network.trunk}." if isinstance(network, PanopticFPNNetwork) else "backbone."
-    vit = network.backbone if isinstance(network.backbone, VitBackbone) else None
-    embeddings = {m.weight for m in network.modules() if isinstance(m, nn.Embedding)}
-    members: dict[tuple[str, bool, bool, float | None], list[nn.Parameter]] = {}
+def optimizer_name(cfg: CfgNode, network: Network) -> str:
+    name: str = cfg.UDA.SOLVER.OPTIMIZER
+    return network.default_optimizer if name == "auto" else name
+
+
+def build_optimizer(cfg: CfgNode, network: Network) -> Optimizer:
+    """`cfg` is a `stage_config`."""
+    groups, keys = _parameter_groups(cfg, network), cfg.SOLVER
+    with as_user_error("SOLVER.CLIP_GRADIENTS.CLIP_TYPE", ValueError):
+        adamw, sgd = (
+            maybe_add_gradient_clipping(cfg, x) for x in (torch.optim.AdamW, torch.optim.SGD)
+        )
+    if optimizer_name(cfg, network) == "adamw":
+        return adamw(groups, keys.BASE_LR, fused=True)
+    return sgd(groups, keys.BASE_LR, keys.MOMENTUM, nesterov=keys.NESTEROV)
+
+
+def _parameter_groups(cfg: CfgNode, network: Network) -> list[dict[str, Any]]:
+    """Biases, norms, embeddings and adapters have no weight decay, unless a stock key sets one.
+
+    Stored optimiser state goes by position, so the order of groups and weights must not change.
+    """
+    keys, policy = cfg.SOLVER, MemoryPolicy.from_config(cfg)
+    target = next(iter(cfg.UDA.TARGETS), None)
+    backbone_factor = cfg.UDA.SOLVER.BACKBONE_LR_FACTOR
+    if backbone_factor < 0:
+        backbone_factor = network.default_backbone_lr_factor
+    role_factors = {
+        "adapter": policy.adapter_factor(
+            network.domains.memory(target), optimizer_name(cfg, network)
+        ),
+        "head": policy.head_factor(network.domains, target),
+    }
+    owners = {w: module for module in network.modules() for w in module.parameters(recurse=False)}
+    groups: dict[tuple[object, ...], dict[str, Any]] = {}
     for name, weight in network.named_parameters():
-        if weight.requires_grad:
-            adapted = name.partition(".adapters.")[2] if name.startswith("domains.") else ""
-            role = "adapter" if adapted else "memory" if name.startswith("domains.") else "shared"
-            decays = weight.ndim > 1 and weight not in embeddings and not adapted
-            name = adapted.replace("/", ".") or name
-            own = vit.rate_factor(name.removeprefix(trunk)) if vit else None
-            members.setdefault((role, name.startswith(trunk), decays, own), []).append(weight)
-    groups = []
-    for (role, in_backbone, decays, own), weights in members.items():
-        factor = own if own is not None else keys.BACKBONE_LR_FACTOR if in_backbone else 1
-        if role == "adapter":
-            memory = network.domains.memory(stage.target)
-            factor *= keys.ADAPTER_LR_FACTOR if kind == "adamw" else sgd_factor(memory)
-        elif role == "shared" and not in_backbone and stage.target and later:
-            factor *= keys.LATER_HEAD_LR_FACTOR
-        rate, decay = cfg.SOLVER.BASE_LR * factor, cfg.SOLVER.WEIGHT_DECAY * decays
-        groups.append({"params": weights, "lr": rate, "weight_decay": decay})
-    return groups
+        if not weight.requires_grad:
+            continue
+        in_memory = name.startswith("domains.")
+        adapted = name.partition(".adapters.")[2].replace("/", ".") if in_memory else ""
+        name = adapted or name  # an adapter's rate follows that of the weight that it adapts
+        in_backbone, own_factor = network.in_backbone(name), network.own_lr_factor(name)
+        role = "adapter" if adapted else "memory" if in_memory else "shared"
+        factor = own_factor if own_factor is not None else backbone_factor if in_backbone else 1
+        factor *= role_factors.get("head" if role == "shared" and not in_backbone else role, 1)
+        is_matrix = weight.ndim > 1 and not adapted and not isinstance(owners[weight], nn.Embedding)
+        decay = keys.WEIGHT_DECAY * is_matrix
+        if isinstance(owners[weight], _NORMS):
+            decay = keys.WEIGHT_DECAY_NORM or 0.0
+        if name.endswith(".bias"):
+            factor *= keys.BIAS_LR_FACTOR
+            decay = decay if keys.WEIGHT_DECAY_BIAS is None else keys.WEIGHT_DECAY_BIAS
+        options = {"lr": keys.BASE_LR * factor, "weight_decay": decay}
+        key = role, in_backbone, is_matrix, own_factor, *options.values()
+        groups.setdefault(key, {"params": [], **options})["params"].append(weight)
+    return list(groups.values())
 
 
-def rate_factor(keys: CfgNode, stage: Stage, step: int) -> float:
-    """What the base rates are multiplied by at `step`. `keys` is `UDA.SOLVER`."""
-    done, steps = step - stage.steps.start, len(stage.steps)
-    warm_up = min(1, (done + 1) / max(keys.WARMUP_SHARE * steps, 1))
-    peak = keys.TARGET_LR_FACTOR if stage.target else 1
-    return float(peak * warm_up * (1 - keys.DECAY_SHARE * done / steps) ** keys.DECAY_POWER)
+def build_lr_scheduler(cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
+    """`cfg` is a `stage_config`. Any name but "StagePolyLR" goes to Detectron2."""
+    if cfg.SOLVER.LR_SCHEDULER_NAME != STAGE_POLY:
+        with as_user_error("SOLVER.LR_SCHEDULER_NAME", ValueError):
+            return stock.build_lr_scheduler(cfg, optimizer)
+    keys = cfg.UDA.SOLVER
+    shape = keys.WARMUP_SHARE, keys.DECAY_SHARE, keys.DECAY_POWER
+    return LambdaLR(optimizer, partial(_warmup_poly, cfg.SOLVER.MAX_ITER, *shape))
+
+
+def _warmup_poly(steps: int, warmup: float, decay: float, power: float, step: int) -> float:
+    rise = min(1, (step + 1) / max(warmup * steps, 1))
+    return float(rise * max(0, 1 - decay * step / steps) ** power)
+
+
+def load_optimizer_state(optimizer: Optimizer, state: dict[str, Any]) -> None:
+    """Load the state, but keep the rates and decays, which follow from the config and the step."""
+    groups = [
+        stored | {key: group[key] for key in ("lr", "initial_lr", "weight_decay") if key in group}
+        for stored, group in zip(state["param_groups"], optimizer.param_groups, strict=True)
+    ]
+    optimizer.load_state_dict({**state, "param_groups": groups})

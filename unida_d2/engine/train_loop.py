@@ -1,110 +1,125 @@
 """One training step, on any number of devices and in any number of passes."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase
+from detectron2.engine import SimpleTrainer
 from detectron2.utils import comm
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
-from ..continual.policy import choose_trained_weights
-from ..data.loading.loader import TrainLoader
 from ..data.loading.samples import Batch
-from ..data.loading.stages import Stage, stage_at
+from ..data.loading.stages import Stage
 from ..utils import distributed
+from ..utils.errors import UserError
 from .adaptation_model import AdaptationModel
-from .solver import Solver
 
 
-class TrainLoop(TrainerBase):
-    """Takes the place of Detectron2's `SimpleTrainer`. A step depends on its number alone."""
+class TrainLoop(SimpleTrainer):
+    """Takes the place of Detectron2's `SimpleTrainer`. Its `model` is the network."""
+
+    stage: Stage
+    batches: Generator[Batch]
+    optimizer: Optimizer
+    method_optimizer: Optimizer | None = None
 
     def __init__(
-        self,
-        cfg: CfgNode,
-        learner: AdaptationModel,
-        loader: TrainLoader,
-        on_start: Callable[[Stage], None],
+        self, adaptation: AdaptationModel, data_loader: Iterable[Any], images_per_pass: int = 0
     ) -> None:
-        """`on_start` sees each stage once the methods are ready, before its first step."""
-        super().__init__()
-        self.on_start = on_start
-        self.cfg, self.learner, self.data_loader = cfg, learner, loader
-        self.batches = iter(loader)  # it starts at the first `next`
-        self.model: Any = learner.train()
-        self.solver: Solver | None = None
-        self.norms: Sequence[nn.Module] = []
-        self.learning_norms: Sequence[nn.Module] = []
+        super().__init__(adaptation.network, (), None)  # an iterator would start the workers
+        self.adaptation, self.data_loader = adaptation.train(), data_loader
+        self.images_per_pass = images_per_pass
+        self.clip_norm = math.inf
+        self.steps_done = 0
+        self._wrapped: Any = None
+        self._norms: list[nn.Module] = []
 
     @property
-    def optimizer(self) -> torch.optim.Optimizer | None:
-        return self.solver.optimizer if self.solver else None
+    def optimizers(self) -> dict[str, Optimizer]:
+        named = {"optimizer": self.optimizer, "method_optimizer": self.method_optimizer}
+        return {name: optimizer for name, optimizer in named.items() if optimizer is not None}
 
-    def enter(self, stage: Stage) -> Solver:
-        """Each stage trains its own set of weights, as if it were a run of its own."""
-        uda, network = self.cfg.UDA, self.learner.network
-        choose_trained_weights(uda.MEMORY, network, stage)
-        self.solver = Solver(self.cfg, self.learner, stage)
-        fixed = uda.SOLVER.FREEZE_NORM_ON_TARGETS or uda.MEMORY.KIND == "isolated"
-        norms = [m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-        self.norms, self.learning_norms = norms, [] if stage.target and fixed else norms
-        self.model = self.learner  # the old wrapper lets go of the weights before a new one is made
-        if comm.get_world_size() > 1:
-            self.model = DistributedDataParallel(
-                self.learner, broadcast_buffers=False, find_unused_parameters=True
-            )
-        return self.solver
+    def set_stage(self, stage: Stage) -> None:
+        """Choose the weights that train in `stage`."""
+        self.stage, self._wrapped = stage, None
+        domains, shared = self.model.domains, self.model.shared_weights()
+        self.adaptation.policy.select_trained_weights(domains, shared, stage.target)
 
     def run_step(self) -> None:
-        stage = stage_at(self.data_loader.stages, self.iter)
-        seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
-        if self.iter == stage.steps.start:
-            self.learner.start_stage(stage)
-            self.on_start(stage)
-            self.enter(stage)
-        assert self.solver is not None
-        for norm in self.norms:
-            norm.training = bool(self.learning_norms)
+        if self._wrapped is None:
+            self._wrap()
+        stage = self.stage
+        updates_norms = self.adaptation.policy.updates_norm_statistics(stage.target)
+        for norm in self._norms:
+            norm.training = updates_norms
         passed = (self.iter - stage.steps.start) / len(stage.steps)
-        self.learner.network.set_progress(1 if stage.target else passed)
+        self.model.set_progress(1 if stage.target else passed)
 
         started = time.perf_counter()
-        batch = next(self.batches)
-        waited = time.perf_counter() - started
-        losses = self._backward(batch)
-        values = (
-            distributed.all_reduce_sum(torch.stack(list(losses.values()))) / comm.get_world_size()
-        ).tolist()
-        if not np.isfinite(values).all():
-            raise FloatingPointError("the loss is not finite")
-        rate = self.solver.step(self.iter)
-        # Each device normalises by its own images, but all keep the same statistics.
-        distributed.all_reduce_mean(
-            [b for n in self.learning_norms for b in n.buffers() if b.is_floating_point()]
-        )
-        self.learner.finish_step(stage)
+        if (batch := next(self.batches, None)) is None:
+            raise UserError(f"the training loader has no more images at step {self.iter}")
+        data_time = time.perf_counter() - started
+        losses = self._backward(replace(batch, domain=stage.target))
+        trained = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        self._check_and_log(losses, nn.utils.clip_grad_norm_(trained, self.clip_norm), data_time)
+        for optimizer in self.optimizers.values():
+            optimizer.step()
+            optimizer.zero_grad()
+        if updates_norms:  # each device normalises by its own images, but all keep one average
+            buffers = [b for norm in self._norms for b in norm.buffers() if b.is_floating_point()]
+            distributed.all_reduce_mean(buffers)
+        self.adaptation.finish_step(stage)
+        self.steps_done = self.iter + 1
 
-        storage, named = get_event_storage(), dict(zip(losses, values, strict=True))
-        storage.put_scalars(total_loss=sum(values), data_time=waited, **named)
-        storage.put_scalar("lr", rate, smoothing_hint=False)
+    def _wrap(self) -> None:
+        """DistributedDataParallel fixes the set of trained weights, so each stage has its own."""
+        kind = nn.modules.batchnorm._BatchNorm
+        self._norms = [module for module in self.model.modules() if isinstance(module, kind)]
+        self._wrapped = self.adaptation
+        if comm.get_world_size() > 1:
+            self._wrapped = DistributedDataParallel(
+                self.adaptation, broadcast_buffers=False, find_unused_parameters=True
+            )
 
     def _backward(self, batch: Batch) -> dict[str, Tensor]:
-        passes = batch.split(self.cfg.UDA.IMS_PER_PASS)
+        passes = batch.split(self.images_per_pass)
         totals: dict[str, Tensor] = {}
         for part in passes:
-            waits = part is not passes[-1] and self.model is not self.learner
-            with self.model.no_sync() if waits else nullcontext():
-                share = len(part.source) / len(batch.source)
-                losses = {name: share * loss for name, loss in self.model(part).items()}
+            more_follow = part is not passes[-1] and self._wrapped is not self.adaptation
+            with self._wrapped.no_sync() if more_follow else nullcontext():
+                share = len(part) / len(batch)
+                losses = {k: share * loss for k, loss in self._wrapped(part, self.stage).items()}
+                if not losses:
+                    raise UserError(f"the stage {self.stage.name} has no labels and no other loss")
                 torch.stack(list(losses.values())).sum().backward()
             for name, loss in losses.items():
                 totals[name] = totals.get(name, 0) + loss.detach()
         return totals
+
+    def _check_and_log(self, losses: dict[str, Tensor], norm: Tensor, data_time: float) -> None:
+        """The one place where the loop waits for the device. It comes before the weights change."""
+        means = distributed.all_reduce_sum(torch.stack(list(losses.values())))
+        losses = dict(zip(losses, means / comm.get_world_size(), strict=True))
+        metrics = self.adaptation.metrics(self.stage)
+        values = read_scalars({**metrics, **losses, "grad_norm": norm}, means.device)
+        total = sum(values[name] for name in losses)
+        if not math.isfinite(total + values["grad_norm"]):
+            raise FloatingPointError("the loss or its gradient is not finite")
+        log_scalars({**values, "total_loss": total, "data_time": data_time})
+
+
+def read_scalars(scalars: Mapping[str, Tensor], device: torch.device) -> dict[str, float]:
+    """Copy scalars from the device in one transfer."""
+    values = [torch.as_tensor(x, device=device).detach().float() for x in scalars.values()]
+    return dict(zip(scalars, torch.stack(values).tolist() if values else [], strict=True))
+
+
+def log_scalars(values: Mapping[str, float]) -> None:
+    get_event_storage().put_scalars(**{k: v for k, v in values.items() if not math.isnan(v)})

@@ -1,138 +1,287 @@
-"""Trains any network with any methods, on Detectron2's trainer."""
+"""Trains any network with any methods, as a Detectron2 `DefaultTrainer`."""
 
 import json
 import logging
-from contextlib import closing
-from functools import partial
+import math
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, hooks
+from detectron2.data import build_detection_test_loader
+from detectron2.engine import DefaultTrainer, HookBase, TrainerBase
+from detectron2.engine import hooks as stock_hooks
+from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
-from ..checkpoint import file as checkpoint
 from ..checkpoint import run_folder
-from ..checkpoint.weights import load_weights
-from ..continual.domains import SOURCE
-from ..data.loading.loader import TrainLoader
+from ..checkpoint.checkpointer import Checkpointer
+from ..checkpoint.claim import check_unused, claim, is_generated
+from ..checkpoint.contents import load_state, network_contents
+from ..checkpoint.migrate import Checkpoint
+from ..checkpoint.weights import read_weights
+from ..config.values import editable_copy
+from ..data.loading.loader import TrainLoader, batches_from
+from ..data.loading.mapper import PanopticMapper
 from ..data.loading.stages import Stage, build_stages, stage_at
-from ..data.source import source_classes
 from ..evaluation.evaluator import PanopticEvaluator
-from ..evaluation.forgetting import History, stage_row, write_history
-from ..modeling import build_network
+from ..evaluation.forgetting import History
+from ..evaluation.results import Results
+from ..modeling import Network, as_network, build_network
 from ..report.page import FILE as REPORT
 from ..report.page import write_report
-from ..utils.errors import UserError
+from ..structures import Classes
+from ..utils.errors import UserError, as_user_error
 from ..utils.files import write_text
-from .adaptation_model import AdaptationModel
-from .hooks.collapse import Watch
-from .hooks.examples import draw_examples
-from .hooks.termination import ProgressHook, TerminationHook
-from .resolve import check_resumable, settle
-from .scoring import Results, headline_scores, score, write_results
+from . import hooks, solver
+from .adaptation_model import AdaptationModel, check_streams, method_classes
+from .preflight import check_data, check_keys, check_teacher
+from .resolve import check_resumable, output_dir, resolve_config
+from .scoring import verify
+from .testing import test_on_dataset, test_records
 from .train_loop import TrainLoop
 
 logger = logging.getLogger(__name__)
 
 
 class Trainer(DefaultTrainer):
-    """Use as Detectron2's: `resume_or_load()`, then `train()`."""
+    """Use it as Detectron2's: override any `build_*` method, then `resume_or_load()`, `train()`.
+
+    Besides the stock attributes it has `stages`, the present `stage`, and `adaptation`, which
+    holds the network and the methods.
+    """
 
     def __init__(self, cfg: CfgNode) -> None:
-        # Not DefaultTrainer's constructor: its scheduler and checkpoints know nothing of stages.
-        TrainerBase.__init__(self)
-        self.folder = Path(cfg.OUTPUT_DIR)
+        TrainerBase.__init__(self)  # DefaultTrainer's constructor fixes the loop and checkpointer
+        self.folder = Path(output_dir(cfg))
         self._newest = run_folder.read_newest(self.folder)
-        cfg, self._start_history = settle(cfg, self._newest[1] if self._newest else None)
-        self.cfg = cfg
-        self.stages = build_stages(cfg)
+        resumed = self._newest[1] if self._newest else None
+        weights = read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS and not resumed else None
+        self._weights = weights
+        cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        self._resolved = resolve_config(cfg, weights, resumed)
+        self.cfg = cfg = self._resolved.cfg
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.results: Results = {}
         self.history: History = []
-        self._watch = Watch()
-        loader = TrainLoader(cfg, self.stages)
+
+        data_loader = self.build_train_loader(cfg)
+        ours = isinstance(data_loader, TrainLoader)
+        stages = data_loader.stages if ours else self.build_stages(cfg)
+        domains = self._resolved.data.domains
+        self.stages = [replace(x, target=domains.get(x.name, x.target)) for x in stages]
+        check_streams(cfg, self.stages)
+        check_data(cfg, [self.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST])
 
         torch.manual_seed(cfg.SEED)
-        self.learner = AdaptationModel(cfg, build_network(cfg, self.stages[0].reader.classes))
-        self._trainer = TrainLoop(cfg, self.learner, loader, partial(self._draw, at_start=True))
-        self._claim = run_folder.claim(self.folder) if comm.is_main_process() else None
+        network = as_network(self.build_model(self._config_to_build_from()), cfg)
+        check_keys(cfg, network)
+        self.adaptation = AdaptationModel(cfg, network)
+        self._trainer = TrainLoop(self.adaptation, data_loader, cfg.UDA.IMS_PER_PASS)
+        self._trainer.batches = batches_from(data_loader, cfg, self.stages, 0)
+        self._trainer.set_stage(self.stages[0])
+        self._build_optimizers()
+        self.checkpointer = Checkpointer(
+            network,
+            cfg.OUTPUT_DIR,
+            contents=self._checkpoint_contents,
+            keep=cfg.UDA.KEEP_CHECKPOINTS,
+            trainer=weakref.proxy(self),
+        )
+        self._claim = claim(self.folder) if comm.is_main_process() else None
         comm.synchronize()  # the folder exists now
-        self.register_hooks(self.build_hooks())
+        if not self.finished:
+            self.register_hooks(self.build_hooks())
+
+    def _config_to_build_from(self) -> CfgNode:
+        """With `MODEL.WEIGHTS` set, a backbone does not download its pretrained weights."""
+        cfg = editable_copy(self.cfg)
+        cfg.MODEL.WEIGHTS = str(self._newest[0]) if self._newest else cfg.MODEL.WEIGHTS
+        return cfg
+
+    @property
+    def stage(self) -> Stage:
+        return self._trainer.stage
+
+    @property
+    def finished(self) -> bool:
+        """Whether `OUTPUT_DIR` holds this run complete, in which case it is left as it is."""
+        done = self._trainer.steps_done
+        if self._newest and "trainer" in self._newest[1]:
+            done = run_folder.steps_done(self._newest[1])
+        return done >= self.max_iter and (self.folder / "results.json").is_file()
+
+    def inference_network(self) -> tuple[str, Network]:
+        """Return a description of the run's model so far, and that model."""
+        name, network = self.adaptation.inference_network()
+        return f"{name} after step {self._trainer.steps_done}", network
+
+    # What a subclass may override
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        """Return a `Network`, or a model that has a wrapper, such as Detectron2's PanopticFPN."""
+        return build_network(cfg)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> Optimizer:
+        """Called for each stage, with that stage's `MAX_ITER`, `BASE_LR` and `UDA.TARGETS`."""
+        return solver.build_optimizer(cfg, as_network(model, cfg))
+
+    @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
+        """Called like `build_optimizer`, and once more if the methods have parameters."""
+        return solver.build_lr_scheduler(cfg, optimizer)
+
+    @classmethod
+    def build_stages(cls, cfg: CfgNode) -> list[Stage]:
+        kinds = method_classes(cfg).values()
+        return build_stages(cfg, {name for kind in kinds for name in kind.required_streams(cfg)})
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        """Return batches, or lists of `PanopticMapper`'s dicts, which become the source stream."""
+        return TrainLoader(cfg, cls.build_stages(cfg))
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable[Any]:
+        records, mapper = test_records(dataset_name), PanopticMapper(cfg, is_train=False)
+        return build_detection_test_loader(records, mapper=mapper)
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        classes = Classes.from_coco(cfg.UDA.CLASSES) or None  # the outputs name theirs too
+        return PanopticEvaluator(dataset_name, classes=classes, protocol=cfg.UDA.PROTOCOL)
 
     def build_hooks(self) -> list[HookBase | None]:
-        main = comm.is_main_process()
+        cfg, main = self.cfg, comm.is_main_process()
         return [
-            hooks.IterationTimer(),
-            ProgressHook(self.stages) if main else None,
-            hooks.CallbackHook(before_train=Trainer._score_start, after_step=Trainer._after_step),
-            hooks.PeriodicWriter(self.build_writers()) if main else None,
-            TerminationHook(self._save_to_stop, self.learner.network.device),
+            stock_hooks.IterationTimer(),
+            hooks.StageLRScheduler(),
+            hooks.ProgressHook() if main else None,
+            hooks.EmptyLabelsHook() if main else None,
+            hooks.CollapseHook(cfg.UDA.STOP_ON_COLLAPSE),
+            hooks.ExamplesHook(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
+            hooks.CheckpointHook(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD),
+            hooks.StageEvalHook(cfg.TEST.EVAL_PERIOD),
+            hooks.TerminationHook(),
+            stock_hooks.PeriodicWriter(self.build_writers()) if main else None,
         ]
 
     @classmethod
-    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> PanopticEvaluator:
-        """For Detectron2's `Trainer.test(cfg, model)`."""
-        classes = source_classes(cfg)
-        return PanopticEvaluator(dataset_name, classes=classes, protocol=cfg.UDA.PROTOCOL)
+    def test(
+        cls,
+        cfg: CfgNode,
+        model: nn.Module,
+        evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+    ) -> dict[str, Any]:
+        """Return the results per test set, or those of the only one, as Detectron2's does."""
+        names, network = cfg.DATASETS.TEST, as_network(model, cfg)
+        if evaluators is None:
+            evaluators = [cls.build_evaluator(cfg, name) for name in names]
+        elif isinstance(evaluators, DatasetEvaluator):
+            evaluators = [evaluators]
+        results = {
+            name: test_on_dataset(cfg, network, name, cls.build_test_loader(cfg, name), evaluator)
+            for name, evaluator in zip(names, evaluators, strict=True)
+        }
+        return results[names[0]] if len(results) == 1 else results
+
+    @staticmethod
+    def auto_scale_workers(cfg: CfgNode, num_workers: int) -> CfgNode:
+        """As Detectron2's, and `UDA.SOURCE_ITERS` shrinks with `SOLVER.MAX_ITER`."""
+        with as_user_error("SOLVER.REFERENCE_WORLD_SIZE", AssertionError):
+            scaled = DefaultTrainer.auto_scale_workers(cfg, num_workers)
+        if scaled is not cfg and cfg.UDA.SOURCE_ITERS > 0:
+            scaled, scale = editable_copy(scaled), cfg.SOLVER.REFERENCE_WORLD_SIZE / num_workers
+            scaled.UDA.SOURCE_ITERS = round(cfg.UDA.SOURCE_ITERS * scale)
+        return scaled
+
+    # Training
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Continue from `OUTPUT_DIR`'s last checkpoint if `resume`, else load `MODEL.WEIGHTS`."""
-        if not resume:
-            run_folder.check_unused(self.folder)
-        newest, self._newest = self._newest, None
-        if newest:
-            self._resume(*newest)
+        if self._newest and not resume:
+            check_unused(self.folder)
+        if self._newest:
+            file, stored = self._newest
+            check_resumable(str(file), stored, self._resolved)
+            self.checkpointer.load_contents(file, stored)
+            self.start_iter = self._trainer.steps_done
+            logger.info("Resuming from %s after step %d", file, self.start_iter)
         else:
             if resume:
                 logger.info("%s has no checkpoint to resume from: starting at step 0", self.folder)
-            self._load()
+            if self._weights:
+                rest = self.checkpointer.load_contents(self.cfg.MODEL.WEIGHTS, self._weights, [])
+                if self.stages[0].target and not self.checkpointer.untrained:
+                    self.history = rest.get("history", [])
+            check_teacher(self.cfg, self.stages, self.checkpointer.untrained)
+        self._newest = self._weights = None
         if len(set(comm.all_gather(self.start_iter))) > 1:
             raise UserError(f"the machines see different checkpoints: all must share {self.folder}")
 
-    def _load(self) -> None:
-        if not (weights := self.cfg.MODEL.WEIGHTS):
-            return
-        untrained = load_weights(weights, self.learner.network)
-        if untrained and self.stages[0].target and "self_training" in self.learner.methods:
-            raise UserError(
-                f"{weights} leaves {', '.join(untrained)} untrained, so it cannot label a target: "
-                "give the source some steps with UDA.SOURCE_ITERS"
-            )
-        if self.stages[0].target and not untrained:
-            self.history = self._start_history
-
-    def _resume(self, file: Path, stored: checkpoint.Checkpoint) -> None:
-        check_resumable(file, stored, self.cfg, self.learner.network.classes)
-        training, self.history = stored["training"], stored["history"]
-        checkpoint.load_state(file, self.learner, training["learner"], stored["domains"])
-        self._watch.highest = training.get("health", {})
-        self.start_iter = self.data_loader.start = done = training["steps_done"]
-        if done < self.max_iter and done != (stage := stage_at(self.stages, done)).steps.start:
-            self._trainer.enter(stage).load_state_dict(training)
-        logger.info("Resuming from %s after step %d", file, done)
-
     def train(self) -> Results:
-        """Run the remaining steps, and return the final model's results."""
-        if self._newest:
-            run_folder.check_unused(self.folder)  # `resume_or_load` was not called
-        main = comm.is_main_process()
+        """Run the remaining steps, and return the final model's results per test set."""
         try:
-            if main:
-                write_text(self.folder / "config.yaml", self.cfg.dump())
-                categories = {"categories": self.learner.network.classes.to_coco()}
-                write_text(self.folder / "classes.json", json.dumps(categories))
-            with closing(self._trainer.batches):
-                if self.start_iter < self.max_iter:
-                    TrainerBase.train(self, self.start_iter, self.max_iter)
-                else:
-                    self._score_stage(self.stages[-1], self.start_iter)
-            if main:
-                write_report([self.folder], self.folder / REPORT)
+            if self._newest or (self.checkpointer.untrained is None and not self.start_iter):
+                self.resume_or_load(resume=False)  # the caller left it out
+            if self.finished:
+                logger.info("%s is finished, and is left as it is", self.folder)
+                return dict(json.loads((self.folder / "results.json").read_bytes()))
+            self._train()
         finally:
             if self._claim:
                 self._claim.close()
+        verify(self.cfg, self.results)
         return self.results
+
+    def _train(self) -> None:
+        main, config = comm.is_main_process(), self.folder / run_folder.CONFIG
+        if main:
+            if not config.exists() or is_generated(config):
+                write_text(config, self.cfg.dump())
+            categories = {"categories": self.model.classes.to_coco()}
+            write_text(self.folder / "classes.json", json.dumps(categories))
+        if self.cfg.CUDNN_BENCHMARK:
+            torch.backends.cudnn.benchmark = True
+        batches = batches_from(self.data_loader, self.cfg, self.stages, self.start_iter)
+        try:
+            with closing(batches) as self._trainer.batches:
+                TrainerBase.train(self, self.start_iter, self.max_iter)
+        except BaseException:
+            with suppress(
+                UserError, OSError
+            ):  # the report of a stopped run says that it is partial
+                self._write_report()
+            raise
+        self._write_report()
+
+    def _write_report(self) -> None:
+        if comm.is_main_process():
+            write_report([self.folder], self.folder / REPORT)
+
+    def before_step(self) -> None:
+        """Seed the step, and start a stage if one is due, before any hook runs."""
+        seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        stage = stage_at(self.stages, self.iter)
+        if self.iter == stage.steps.start:
+            self.adaptation.start_stage(stage)
+            built_already = stage is self.stage and not stage.target
+            self._trainer.set_stage(stage)
+            if not built_already:
+                self._build_optimizers()
+        super().before_step()
 
     def run_step(self) -> None:
         try:
@@ -143,97 +292,66 @@ class Trainer(DefaultTrainer):
                 "finite. The likely cause is too high a SOLVER.BASE_LR. Checkpoints are unharmed"
             ) from error
 
-    def _score_start(self) -> None:
-        """The model that adaptation starts from, or a stage that a stop may have left unscored."""
-        done = self.start_iter
-        if done == 0 and self.stages[0].target and self.cfg.MODEL.WEIGHTS:
-            name = (self.learner.network.domains.names or [SOURCE])[-1]
-            self._score(0, "results_source.json", name)
-        for stage in self.stages:
-            if done == stage.steps.stop:
-                self._score_stage(stage, done)
+    def _build_optimizers(self) -> None:
+        """Build the optimisers and schedulers of the present stage."""
+        loop, cfg = self._trainer, solver.stage_config(self.cfg, self.stage)
+        loop.optimizer = self.build_optimizer(cfg, self.model)
+        methods = self.adaptation.methods_in(self.stage)
+        groups = [group for method in methods for group in method.parameter_groups()]
+        loop.method_optimizer = torch.optim.AdamW(groups, cfg.SOLVER.BASE_LR) if groups else None
+        self.schedulers = [self.build_lr_scheduler(cfg, x) for x in loop.optimizers.values()]
+        clips = (
+            isinstance(loop.optimizer, torch.optim.AdamW) and not cfg.SOLVER.CLIP_GRADIENTS.ENABLED
+        )
+        loop.clip_norm = cfg.UDA.SOLVER.CLIP_NORM if clips else math.inf
 
-    def _after_step(self) -> None:
-        done, stage = self.iter + 1, stage_at(self.stages, self.iter)
+    @property
+    def scheduler(self) -> LRScheduler:
+        """The scheduler of `optimizer`."""
+        return self.schedulers[0]
 
-        def due(period: int) -> bool:
-            return period > 0 and done % period == 0
+    @scheduler.setter
+    def scheduler(self, scheduler: LRScheduler) -> None:
+        self.schedulers[0] = scheduler
 
-        self._check_health(stage, done)
-        if done == stage.steps.stop:
-            self._draw(stage)
-            self._save(f"model_{self._short_name(stage)}.pth")
-            if comm.is_main_process():
-                (self.folder / run_folder.HEALTHY).unlink(missing_ok=True)
-            self._score_stage(stage, done)
-        else:
-            if due(self.cfg.SOLVER.CHECKPOINT_PERIOD):
-                self._draw(stage)
-                self._save(f"model_{self.iter:07d}.pth")
-            if not due(self.cfg.TEST.EVAL_PERIOD):
-                return
-            self._score(done)
-        self.storage.put_scalars(**headline_scores(self.results), smoothing_hint=False)
+    # Checkpoints
 
-    def _check_health(self, stage: Stage, done: int) -> None:
-        verdict = self._watch.after_step(self.learner.result()[1], stage, done)
-        if verdict is None or not self.cfg.UDA.STOP_ON_COLLAPSE:
-            return
-        if verdict.state == "healthy" and done < stage.steps.stop:
-            self._save(run_folder.HEALTHY)
-        if verdict.state == "collapsed":
-            if comm.is_main_process():
-                write_text(self.folder / run_folder.LAST, run_folder.HEALTHY)
-                write_report([self.folder], self.folder / REPORT)
-            comm.synchronize()
-            raise UserError(
-                f"adapting to {stage.target} collapsed by step {done}: {verdict.reason}. The run's "
-                f"model is now the last healthy one, {self.folder / run_folder.HEALTHY}. To go on "
-                "regardless, pass --resume and UDA.STOP_ON_COLLAPSE False"
-            )
-
-    def _number(self, stage: Stage) -> int:
-        """Targets count from 1."""
-        return sum(1 for s in self.stages if s.target and s.steps.start <= stage.steps.start)
-
-    def _short_name(self, stage: Stage) -> str:
-        if stage is self.stages[-1]:
-            return "final"
-        return f"target{self._number(stage)}" if stage.target else "source"
-
-    def _draw(self, stage: Stage, at_start: bool = False) -> None:
-        if stage.target and comm.is_main_process():
-            draw_examples(self.learner, stage, self.folder, self._number(stage), at_start)
-
-    def _save_to_stop(self) -> None:
-        self._trainer.batches.close()
-        if self.iter + 1 != stage_at(self.stages, self.iter).steps.stop:
-            self._save(f"model_{self.iter:07d}.pth")
-        comm.synchronize()
-        logger.info("Stopped on request after step %d; continue with --resume", self.iter + 1)
-
-    def _save(self, file_name: str) -> None:
-        if not comm.is_main_process():
-            return
-        done, (name, network) = self.iter + 1, self.learner.result()
-        content = checkpoint.of_network(self.cfg, network, f"{name} after step {done}")
-        training = {"steps_done": done, "learner": self.learner.state_dict()}
-        training["health"] = self._watch.highest if self.cfg.UDA.STOP_ON_COLLAPSE else {}
-        assert self._trainer.solver is not None
-        content |= {
+    def _checkpoint_contents(self) -> Checkpoint:
+        name, network = self.inference_network()
+        return network_contents(self.cfg, network, name) | {
+            "iteration": self._trainer.steps_done - 1,
+            "stage": self.stage.name,
+            "fingerprints": self._resolved.data.fingerprints,
             "history": self.history,
-            "training": training | self._trainer.solver.state_dict(),
         }
-        run_folder.add(self.folder, file_name, content, self.cfg.UDA.KEEP_CHECKPOINTS)
 
-    def _score_stage(self, stage: Stage, done: int) -> None:
-        name = self._short_name(stage)
-        self._score(done, "results.json" if name == "final" else f"results_{name}.json", stage.name)
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **TrainerBase.state_dict(self),
+            **{name: each.state_dict() for name, each in self._trainer.optimizers.items()},
+            "iteration": self._trainer.steps_done - 1,
+            "model": self.adaptation.state_dict(),
+            "domains": list(self.model.domains.names),
+            "history": self.history,
+            "data": self._resolved.data.digests,
+        }
 
-    def _score(self, done: int, file_name: str | None = None, stage_name: str = "") -> None:
-        name, network = self.learner.result()
-        self.results = score(self.cfg, network, f"{name} after step {done}")
-        if file_name and comm.is_main_process():
-            write_results(self.results, self.folder / file_name)
-            self.history = [*self.history, stage_row(stage_name, self.results)]
-            write_history(self.history, self.folder)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(
+            self, state if self._hooks else {"iteration": state["iteration"]}
+        )
+        load_state("the checkpoint", self.adaptation, state["model"], state["domains"])
+        self.history = state["history"]
+        self._trainer.steps_done = done = state["iteration"] + 1
+        self._trainer.set_stage(stage_at(self.stages, max(0, min(done, self.max_iter) - 1)))
+        if done not in self.stage.steps:
+            return
+        self._build_optimizers()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # no optimiser step
+            for scheduler in self.schedulers * (done - self.stage.steps.start):
+                scheduler.step()
+        with as_user_error(
+            "the checkpoint's optimiser does not fit the config's", ValueError, KeyError
+        ):
+            for name, optimizer in self._trainer.optimizers.items():
+                solver.load_optimizer_state(optimizer, state[name])

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..utils.files import write_text
 logger = logging.getLogger(__name__)
 
 FILE = "results_stages.json"
-# With "_given", each picture had its test set's memory and not the one that the model chose.
+# With "_given", each picture used the memory of its test set's domain, not the model's choice.
 METRICS = {
     "PQ": "panoptic_seg",
     "mIoU": "sem_seg",
@@ -28,13 +29,35 @@ def format_score(value: float | None) -> str:
     return "n/a" if value is None or math.isnan(value) else f"{value:.1f}"
 
 
-def stage_row(stage: str, results: dict[str, Any]) -> dict[str, Any]:
-    scores = {}
+def stage_row(stage: str, results: dict[str, Any], digests: Mapping[str, str]) -> dict[str, Any]:
+    """Return a row of the history. `digests` identify the test sets by their contents."""
+    scores: dict[str, Any] = {}
     for dataset, tasks in results.items():
-        values = {m: tasks[t][m.removesuffix("_given")] for m, t in METRICS.items() if t in tasks}
-        scores[dataset] = {m: None if math.isnan(v) else v for m, v in values.items()}
-        scores[dataset]["domain"] = tasks["domains"]["own"]
+        found = {m: tasks.get(t, {}).get(m.removesuffix("_given")) for m, t in METRICS.items()}
+        scores[dataset] = {
+            **{m: None if math.isnan(v) else float(v) for m, v in found.items() if v is not None},
+            "domain": tasks["domains"].get("own"),
+            "digest": digests.get(dataset),
+        }
     return {"stage": stage, "scores": scores}
+
+
+def match_test_sets(history: History, digests: Mapping[str, str]) -> History:
+    """Rename the test sets in `history` after the present ones that have the same contents.
+
+    An earlier set that only shares a name with a present one is kept apart from it.
+    """
+    names = {digest: name for name, digest in digests.items()}
+
+    def present_name(name: str, digest: str | None) -> str:
+        if digest is None or digests.get(name) == digest:
+            return name
+        return names.get(digest, f"{name} ({digest[:6]})" if name in digests else name)
+
+    return [
+        {**row, "scores": {present_name(k, v.get("digest")): v for k, v in row["scores"].items()}}
+        for row in history
+    ]
 
 
 def _value(row: dict[str, Any], dataset: str, metric: str) -> float | None:
@@ -44,10 +67,15 @@ def _value(row: dict[str, Any], dataset: str, metric: str) -> float | None:
     return value
 
 
+def _latest(history: History) -> dict[str, dict[str, Any]]:
+    """Return each test set's entry in the last row that has it."""
+    return {dataset: scores for row in history for dataset, scores in row["scores"].items()}
+
+
 def forgetting(history: History, metric: str) -> dict[str, float | None]:
-    """Per test set: the last score, less the score after its own domain's stage. ETM's sign."""
+    """Return each test set's last score minus its score after its own domain's stage."""
     change: dict[str, float | None] = {}
-    for dataset, last in history[-1]["scores"].items():
+    for dataset, last in _latest(history).items():
         own = [row for row in history if row["stage"] == last["domain"]]
         before = _value(own[-1], dataset, metric) if own else None
         after = _value(history[-1], dataset, metric)
@@ -56,9 +84,9 @@ def forgetting(history: History, metric: str) -> dict[str, float | None]:
 
 
 def tables(history: History) -> dict[str, Table]:
-    """Per metric that was scored: a row per stage, and one of forgetting."""
+    """Return a table for each metric that was scored: a row per stage, and one of forgetting."""
     found: dict[str, Table] = {}
-    datasets = history[-1]["scores"]
+    datasets = _latest(history)
     for metric in (m for m in METRICS if any(m in scores for scores in datasets.values())):
         found[metric] = {
             f"{number}. {row['stage']}": {d: _value(row, d, metric) for d in datasets}
@@ -72,5 +100,5 @@ def write_history(history: History, folder: Path) -> None:
     write_text(folder / FILE, json.dumps({"stages": history, "forgetting": lost}, indent=1))
     for metric, table in tables(history).items() if len(history) > 2 else ():
         rows = [[name, *map(format_score, row.values())] for name, row in table.items()]
-        titles = [f"{metric} after", *history[-1]["scores"]]
+        titles = [f"{metric} after", *_latest(history)]
         logger.info("%s", tabulate(rows, titles, disable_numparse=True))

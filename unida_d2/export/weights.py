@@ -8,7 +8,7 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
-from ..config.load import flatten
+from ..config import flatten
 from ..continual.memory import Memory
 from ..modeling import Network
 from ..utils.errors import UserError
@@ -49,10 +49,10 @@ def write_for_detectron2(cfg: CfgNode, network: Network, domain: str | None, pat
     with atomic_write(path) as partial:
         partial.write_bytes(pickle.dumps(content))
 
-    defaults = dict(flatten(get_cfg()))
+    defaults = flatten(get_cfg())
     cfg.MODEL.WEIGHTS = str(path)
     changed: dict[str, Any] = {"VERSION": cfg.VERSION}
-    for key, value in flatten(cfg):
+    for key, value in flatten(cfg).items():
         if key.startswith(("MODEL.", "INPUT.", "TEST.")) and defaults.get(key, value) != value:
             *parents, name = key.split(".")
             node = changed

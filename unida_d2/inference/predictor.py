@@ -10,8 +10,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ..checkpoint import file as checkpoint
 from ..checkpoint import run_folder
+from ..checkpoint.contents import stored_config, stored_network
 from ..continual.domains import SOURCE
 from ..data.loading.augmentation import Views
 from ..modeling import Network
@@ -25,7 +25,7 @@ _BATCH_PIXELS = 2**25  # of the pictures in a batch, whose labels are all held a
 
 
 class Predictor:
-    """It keeps a memory's adapted weights, so make a new one after the network has trained on."""
+    """It may be shared among threads. It caches weights, so make a new one after more training."""
 
     def __init__(self, cfg: CfgNode, network: Network, domain: str | None = None) -> None:
         """`domain` names the memory for all pictures. By default the model chooses for each."""
@@ -41,16 +41,15 @@ class Predictor:
         domain: str | None = None,
         precision: str | None = None,
     ) -> "Predictor":
-        """From an `OUTPUT_DIR` or one checkpoint. It needs no dataset and downloads nothing."""
-        file = run_folder.find(run)
-        stored = checkpoint.read(file)
-        cfg = checkpoint.stored_config(stored)
+        """Load an `OUTPUT_DIR` or one checkpoint. It needs no dataset and downloads nothing."""
+        file, stored = run_folder.read_model(run)
+        cfg = stored_config(stored)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         cfg.UDA.PRECISION = precision or cfg.UDA.PRECISION
-        return cls(cfg, checkpoint.stored_network(file, stored, cfg).eval(), domain)
+        return cls(cfg, stored_network(file, stored, cfg).eval(), domain)
 
     def image(self, picture: np.ndarray) -> Tensor:
-        """What the network is shown of an (H, W, 3) RGB picture."""
+        """Resize an (H, W, 3) RGB picture to the network's (3, H, W) input."""
         return self.views.whole((picture.shape[0], picture.shape[1])).image(picture)
 
     def domain_of(self, image: Tensor) -> str | None:
@@ -60,10 +59,11 @@ class Predictor:
     def run(
         self, images: Sequence[Tensor], sizes: Sequence[Size], domain: str | None
     ) -> list[PanopticLabel]:
-        """One batch. Its images should have one size, since padding would change their results."""
-        if domain not in self._adapted:
-            self._adapted = {domain: self.network.adapted_weights(domain)}
-        with self.network.use_domain(domain, self._adapted[domain]) as memory:
+        """Predict one batch. Its images should have one size, since padding changes results."""
+        cache = self._adapted  # another thread may replace it
+        if domain not in cache:
+            self._adapted = cache = {domain: self.network.adapted_weights(domain)}
+        with self.network.use_domain(domain, cache[domain]) as memory:
             return list(
                 map(self.network.drop_background, self.network.run(images, memory).predict(sizes))
             )
@@ -71,7 +71,7 @@ class Predictor:
     def stream(
         self, pictures: Iterable[tuple[T, np.ndarray]], batch_size: int | None = None
     ) -> Iterator[tuple[T, PanopticLabel, str | None]]:
-        """For each key and RGB picture, in order: the key, its label, and the domain used.
+        """Yield the key, the label and the domain used for each key and RGB picture, in order.
 
         Neighbours of one size and domain share a batch. A CPU gains nothing from that.
         """
@@ -85,7 +85,7 @@ class Predictor:
                     yield key, label, domain
 
     def label(self, picture: np.ndarray) -> PanopticLabel:
-        """The prediction for an (H, W, 3) RGB picture, at its size."""
+        """Return the prediction for an (H, W, 3) RGB picture, at its size."""
         if picture.ndim != 3 or picture.shape[2] != 3 or picture.dtype != np.uint8:
             raise UserError(f"expected (H, W, 3) bytes, not {picture.shape} of {picture.dtype}")
         return next(self.stream([(None, picture)], 1))[1]

@@ -1,31 +1,24 @@
-"""Ways to adapt, by their names in `UDA.METHODS`."""
+"""Adaptation methods. Each file registers one under its name in `UDA.METHODS`."""
 
-from collections.abc import Callable
+from ..data.loading.samples import Batch, Sample
+from ..data.loading.stages import Stage
+from . import adaptsegnet, advent, averaging, crst, daf, dha, distillation, fcnw, fda, self_training
+from .base import METHOD_REGISTRY, Method
 
-from detectron2.config import CfgNode
-
-from ..modeling import Network
-from .advent import AdvEnt
-from .adversarial import DoubleHinge, PlainGAN
-from .averaging import Averaging
-from .base import Method
-from .crst import CRST
-from .distillation import Distillation
-from .fda import FDA
-from .feature_alignment import DAF, FCNW
-from .self_training.method import SelfTraining
-
-METHODS: dict[str, Callable[[CfgNode, Network], Method]] = {
-    "self_training": SelfTraining,
-    "dha": DoubleHinge,
-    "gan": PlainGAN,
-    "distillation": Distillation,
-    "averaging": Averaging,
-    "fda": FDA,
-    "advent": AdvEnt,
-    "crst": CRST,
-    "daf": DAF,
-    "fcnw": FCNW,
-}
-
-__all__ = ["METHODS", "Method"]
+__all__ = [
+    "METHOD_REGISTRY",
+    "Batch",
+    "Method",
+    "Sample",
+    "Stage",
+    "adaptsegnet",
+    "advent",
+    "averaging",
+    "crst",
+    "daf",
+    "dha",
+    "distillation",
+    "fcnw",
+    "fda",
+    "self_training",
+]

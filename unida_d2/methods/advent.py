@@ -4,14 +4,16 @@ import math
 
 from torch import Tensor
 
-from .adversarial import PlainGAN
+from .adaptsegnet import AdaptSegNet
+from .base import METHOD_REGISTRY
 
 
 def self_information(logits: Tensor) -> Tensor:
-    """Of (C, ...) logits. Its sum over the classes is the entropy, scaled to at most 1."""
+    """Return -p log p of (C, ...) logits, scaled so that its sum over C is at most 1."""
     logs = logits.log_softmax(0)
     return -logs.exp() * logs / math.log(max(len(logits), 2))
 
 
-class AdvEnt(PlainGAN):
-    name, shown = "advent", staticmethod(self_information)
+@METHOD_REGISTRY.register(name="advent")
+class AdvEnt(AdaptSegNet):
+    name, discriminator_input = "advent", staticmethod(self_information)

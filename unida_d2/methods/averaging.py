@@ -1,37 +1,48 @@
 """A moving average of the network's weights, which is scored and saved in its place."""
 
+from typing import Any
+
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from ..data.loading.stages import Stage
 from ..modeling import Network
-from .base import Method, fixed_copy
+from .base import METHOD_REGISTRY, Method, frozen_copy, update_copy
 
 
+@METHOD_REGISTRY.register(name="averaging")
 class Averaging(Method):
-    """Alone, it gives a baseline the averaging that self-training has from its teacher."""
+    """Gives a baseline the same weight averaging that self-training has in its teacher."""
 
-    name = "average"
+    name = "average"  # of the network in results
     started: Tensor
 
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
+    @configurable
+    def __init__(self, *, network: Network, ema_span: float) -> None:
         super().__init__()
-        self.keys, self.span = cfg.UDA.SELF_TRAINING, cfg.UDA.EMA_SPAN
-        self.teacher = fixed_copy(network)
+        self.ema_span = ema_span
+        self.teacher = frozen_copy(network)
         self.register_buffer("started", torch.tensor(False))
 
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        return {"network": network, "ema_span": cfg.UDA.EMA_SPAN}
+
+    @classmethod
+    def required_streams(cls, cfg: CfgNode) -> set[str]:
+        return set()
+
     def start_stage(self, network: Network, stage: Stage) -> None:
-        self.teacher.copy_from(network)
-        self.teacher.requires_grad_(False)
+        update_copy(self.teacher, network)
         self.started.fill_(True)
 
     @torch.no_grad()
     def finish_step(self, network: Network, stage: Stage) -> None:
         pairs = zip(_state(self.teacher), _state(network), strict=True)
         # Weights that are not trained are equal already.
-        ours, theirs = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
-        torch._foreach_lerp_(ours, theirs, 1 - stage.momentum(self.span))
+        averages, current = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
+        torch._foreach_lerp_(averages, current, 1 - stage.momentum(self.ema_span))
 
     def inference_network(self) -> tuple[str, Network] | None:
         return (self.name, self.teacher) if self.started else None

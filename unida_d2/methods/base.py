@@ -1,76 +1,109 @@
-"""What the trainer requires of a way to adapt."""
+"""The base class of adaptation methods, and their registry."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
-from ..data.loading.samples import Batch, TargetSample
+from ..data.loading.samples import SOURCE, TARGET, Batch, Sample
 from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..structures import NetworkOutput, PanopticLabel
 from ..utils.errors import UserError
+from ..utils.registry import Registry
+
+METHOD_REGISTRY = Registry("UDA.METHODS")
+
+Outputs = Mapping[str, NetworkOutput]  # by stream
+Losses = dict[str, Tensor]
 
 
 class Method(nn.Module):
-    """Built as `Method(cfg, network)`; overrides what it needs of the calls below.
+    """An adaptation method. It is built as `Method(cfg, network)`, and overrides what it needs.
 
-    They are made in target stages only. Whatever a method learns must be module state, so that
-    it is checkpointed. It must not keep `network` as an attribute.
+    Whatever it learns must be a parameter or a buffer, so that checkpoints hold it. It must not
+    keep the trained network as an attribute.
     """
 
-    def train(self, mode: bool = True) -> "Method":
-        """A `fixed_copy` has no dropout, and its statistics do not learn."""
+    makes_pseudo_labels = False  # if true, it needs a trained network, and excludes others that do
+    runs_on_source = False  # if true, it is called in the source stage too
+
+    @configurable
+    def __init__(self) -> None:
+        super().__init__()
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        """Return the constructor's arguments."""
+        return {}
+
+    @classmethod
+    def required_streams(cls, cfg: CfgNode) -> set[str]:
+        """Return the names of the streams that the method reads."""
+        return {SOURCE, TARGET}
+
+    def start_stage(self, network: Network, stage: Stage) -> None:
+        """Called before a stage's first step, but not when a run resumes inside the stage."""
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Called before the forward pass, to change images or to set pseudo-labels."""
+        return batch
+
+    def losses(self, batch: Batch, outputs: Outputs) -> Losses:
+        """Return named losses to add to the supervised loss."""
+        return {}
+
+    def finish_step(self, network: Network, stage: Stage) -> None:
+        """Called after the optimiser's step."""
+
+    def metrics(self) -> dict[str, Tensor]:
+        """Return scalars to log for this step. One that is NaN is skipped."""
+        return {}
+
+    def intermediate_labels(self, sample: Sample, domain: str | None) -> dict[str, PanopticLabel]:
+        """Return named labels of the whole picture for the report, without changing any state."""
+        return {}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Return AdamW groups for the method's own parameters. Their rates follow the schedule."""
+        return [{"params": trained}] if (trained := self.trained_parameters()) else []
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        copies = (child for child in self.children() if isinstance(child, Network))
+        fixed = {weight for network in copies for weight in network.parameters()}
+        return [w for w in self.parameters() if w.requires_grad and w not in fixed]
+
+    def inference_network(self) -> tuple[str, Network] | None:
+        """Return a name and a network to score and save in place of the trained one."""
+        return None
+
+    def train(self, mode: bool = True) -> Self:
+        """Copies of the network stay in evaluation mode."""
         super().train(mode)
         for child in self.children():
             if isinstance(child, Network):
                 child.eval()
         return self
 
-    def start_stage(self, network: Network, stage: Stage) -> None:
-        """Before a target's first step. It is not repeated when a run resumes inside the stage."""
 
-    def prepare(self, batch: Batch) -> Batch:
-        """Before the network's one pass: change images, or label the target."""
-        return batch
-
-    def losses(
-        self, batch: Batch, source: NetworkOutput, target: NetworkOutput
-    ) -> dict[str, Tensor]:
-        """Named losses to add to the source loss."""
-        return {}
-
-    def finish_step(self, network: Network, stage: Stage) -> None:
-        """After the optimiser's step."""
-
-    def intermediate_labels(
-        self, sample: TargetSample, domain: str | None
-    ) -> dict[str, PanopticLabel]:
-        """Named labels of the whole picture, for the report. It must change nothing."""
-        return {}
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """Optimiser groups for the method's own parameters. Their rates follow the schedule."""
-        return []
-
-    def inference_network(self) -> tuple[str, Network] | None:
-        """A name and a network to score and save in place of the trained one."""
-        return None
-
-
-def fixed_copy(network: Network) -> Network:
+def frozen_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-def target_losses(batch: Batch, target: NetworkOutput, weight: float) -> dict[str, Tensor]:
-    """The network's own losses against the pseudo-labels."""
-    losses = target.losses(batch.target_labels())
-    return {f"{name}_target": weight * loss for name, loss in losses.items()}
+def update_copy(frozen: Network, network: Network) -> None:
+    """Give a `frozen_copy` the present weights and memories of `network`."""
+    frozen.copy_from(network)
+    frozen.requires_grad_(False).eval()
 
 
 def head_weights(key: str, weights: Sequence[float], network: Network) -> Sequence[float]:
-    """One factor per head of the network's dense logits."""
+    """Return one loss weight per head of the network's dense logits."""
     if not 0 < len(network.dense_widths) <= len(weights):
         raise UserError(f"{key} needs a factor for each of {len(network.dense_widths)} heads")
     return weights[: len(network.dense_widths)]
+
+
+def mean_or_zero(values: Tensor) -> Tensor:
+    return values.sum() / max(values.numel(), 1)

@@ -2,78 +2,98 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
-from ..data.loading.samples import Batch, TargetSample
+from ..data.loading.samples import TARGET, Batch, Sample
 from ..data.loading.stages import Stage
 from ..modeling import Network
-from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
-from .adversarial import mean
-from .base import Method, fixed_copy, target_losses
-from .pseudo_labels import teach
-from .self_training.confidence import confidence_of, confident_part
-from .self_training.health import class_map
+from ..structures import UNKNOWN, PanopticLabel
+from .base import METHOD_REGISTRY, Losses, Method, Outputs, frozen_copy, mean_or_zero, update_copy
+from .pseudo_labels import confidence_of, confident_part, predict_pseudo_labels, target_losses
 
 _STRIDE = 4  # between the pixels that thresholds are taken from
 
 
+@METHOD_REGISTRY.register(name="crst")
 class CRST(Method):
-    """In each round a fixed copy labels the target, and each class keeps its surest pixels."""
+    """In each round a frozen copy labels the target. Each class keeps its most confident pixels."""
 
+    makes_pseudo_labels = True
     thresholds: Tensor
-    steps: Tensor
 
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
+    @configurable
+    def __init__(
+        self,
+        *,
+        network: Network,
+        shares: Sequence[float],
+        images: int,
+        regulariser_weight: float,
+        score_threshold: float,
+        weight: float,
+    ) -> None:
         super().__init__()
-        self.keys, self.self_training = cfg.UDA.CRST, cfg.UDA.SELF_TRAINING
-        self.labeller = fixed_copy(network)
+        self.shares, self.images, self.regulariser_weight = shares, images, regulariser_weight
+        self.score_threshold, self.weight = score_threshold, weight
+        self.labeller = frozen_copy(network)
         self.register_buffer("thresholds", torch.ones(len(network.classes.isthing)))
-        self.register_buffer("steps", torch.tensor(0))
+        self.step = 0  # of the last batch
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        return {
+            "network": network,
+            "shares": cfg.UDA.CRST.SHARES,
+            "images": cfg.UDA.CRST.IMAGES,
+            "regulariser_weight": cfg.UDA.CRST.WEIGHT,
+            "score_threshold": cfg.UDA.SELF_TRAINING.THRESHOLD,
+            "weight": cfg.UDA.SELF_TRAINING.WEIGHT,
+        }
+
+    @classmethod
+    def required_streams(cls, cfg: CfgNode) -> set[str]:
+        return {TARGET}
 
     def start_stage(self, network: Network, stage: Stage) -> None:
-        self.steps.zero_()
-        self._start_round(network, stage, self.keys.SHARES[0])
+        self._start_round(network, stage, self.shares[0])
 
     def finish_step(self, network: Network, stage: Stage) -> None:
-        shares = self.keys.SHARES
-        if 0 < (ended := stage.parts_ended(int(self.steps.add_(1)), len(shares))) < len(shares):
-            self._start_round(network, stage, shares[ended])
+        ended = stage.parts_ended(self.step + 1 - stage.steps.start, len(self.shares))
+        if 0 < ended < len(self.shares):
+            self._start_round(network, stage, self.shares[ended])
 
     def _start_round(self, network: Network, stage: Stage, share: float) -> None:
-        self.labeller.copy_from(network)
-        self.labeller.requires_grad_(False)
-        classes, confidences = [], []
-        for sample in stage.whole_targets(self.keys.IMAGES):
+        update_copy(self.labeller, network)
+        class_maps, confidence_maps = [], []
+        for sample in stage.streams[TARGET].uncropped(self.images):
             (label,) = self._labels([sample], stage.target)
-            classes.append(class_map(label, _STRIDE).flatten())
-            confidences.append(confidence_of(label)[::_STRIDE, ::_STRIDE].flatten())
-        found, sure = torch.cat(classes), torch.cat(confidences)
+            class_maps.append(label.class_map(_STRIDE).flatten())
+            confidence_maps.append(confidence_of(label)[::_STRIDE, ::_STRIDE].flatten())
+        classes, confidences = torch.cat(class_maps), torch.cat(confidence_maps)
         for number in range(len(self.thresholds)):
-            values = sure[found == number].sort(descending=True).values
+            values = confidences[classes == number].sort(descending=True).values
             self.thresholds[number] = values[int(share * (len(values) - 1))] if len(values) else 0
 
-    def _labels(self, samples: Sequence[TargetSample], domain: str | None) -> list[PanopticLabel]:
-        wholes = [sample.teacher_image for sample in samples]
-        return [x.label for x in teach(self.labeller, wholes, domain, self.self_training.THRESHOLD)]
+    def _labels(self, samples: Sequence[Sample], domain: str | None) -> list[PanopticLabel]:
+        images = [sample.uncropped for sample in samples]
+        found = predict_pseudo_labels(self.labeller, images, domain, self.score_threshold)
+        return [prediction.label for prediction in found]
 
     def prepare(self, batch: Batch) -> Batch:
-        targets = []
-        for sample, label in zip(
-            batch.target, self._labels(batch.target, batch.domain), strict=True
-        ):
+        self.step, samples, labelled = batch.step, batch.samples[TARGET], []
+        for sample, label in zip(samples, self._labels(samples, batch.domain), strict=True):
             label = sample.view.label(label)
             label = confident_part(label, label.paint(self.thresholds[label.classes], 0))
-            targets.append(replace(sample, label=label))
-        return replace(batch, target=targets)
+            labelled.append(replace(sample, label=label))
+        return batch.with_samples(TARGET, labelled)
 
-    def losses(
-        self, batch: Batch, source: NetworkOutput, target: NetworkOutput
-    ) -> dict[str, Tensor]:
-        step = target.dense_stride
-        known = torch.cat([x.ids[::step, ::step].flatten() for x in batch.target_labels()])
-        spread = -target.cell_logits()[known != UNKNOWN].log_softmax(1).mean(1)
-        smoothing = self.keys.WEIGHT * mean(spread)
-        return target_losses(batch, target, self.self_training.WEIGHT) | {"loss_crst": smoothing}
+    def losses(self, batch: Batch, outputs: Outputs) -> Losses:
+        step = outputs[TARGET].dense_stride
+        ids = torch.cat([label.ids[::step, ::step].flatten() for label in batch.labels(TARGET)])
+        from_uniform = -outputs[TARGET].cell_logits()[ids != UNKNOWN].log_softmax(1).mean(1)
+        regulariser = self.regulariser_weight * mean_or_zero(from_uniform)
+        return target_losses(batch, outputs, self.weight) | {"loss_crst": regulariser}

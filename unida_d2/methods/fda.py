@@ -2,46 +2,49 @@
 
 import math
 from dataclasses import replace
+from itertools import cycle
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
-from ..data.loading.samples import Batch
+from ..data.loading.samples import SOURCE, TARGET, Batch
 from ..modeling import Network
-from ..structures import NetworkOutput
 from .advent import self_information
-from .base import Method
+from .base import METHOD_REGISTRY, Losses, Method, Outputs
 
 
 def restyle(image: Tensor, style: Tensor, beta: float) -> Tensor:
-    """A (3, H, W) uint8 image with the amplitudes of `style`'s lowest frequencies."""
+    """Return a (3, H, W) uint8 image with the amplitudes of `style`'s lowest frequencies."""
     height, width = image.shape[1:]
     style = F.interpolate(style[None].float(), (height, width), mode="bilinear")[0]
-    ours, theirs = torch.fft.rfft2(image.float()), torch.fft.rfft2(style)
+    spectrum, other = torch.fft.rfft2(image.float()), torch.fft.rfft2(style)
     reach = math.floor(beta * min(height, width))
     low = slice(None), torch.arange(-reach, reach + 1) % height, slice(reach + 1)
-    ours[low] = torch.polar(theirs[low].abs(), ours[low].angle())
-    return torch.fft.irfft2(ours, (height, width)).round_().clamp_(0, 255).to(torch.uint8)
+    spectrum[low] = torch.polar(other[low].abs(), spectrum[low].angle())
+    return torch.fft.irfft2(spectrum, (height, width)).round_().clamp_(0, 255).to(torch.uint8)
 
 
+@METHOD_REGISTRY.register(name="fda")
 class FDA(Method):
-    """Source crops take the target's look, and the target's predictions are pushed to be sure."""
+    """Restyles source crops like the target, and minimises the entropy on the target."""
 
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
+    @configurable
+    def __init__(self, *, beta: float, entropy_weight: float) -> None:
         super().__init__()
-        self.keys = cfg.UDA.FDA
+        self.beta, self.entropy_weight = beta, entropy_weight
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        return {"beta": cfg.UDA.FDA.BETA, "entropy_weight": cfg.UDA.FDA.ENTROPY_WEIGHT}
 
     def prepare(self, batch: Batch) -> Batch:
-        pairs = zip(batch.source, batch.target, strict=True)
-        styled = [
-            replace(s, image=restyle(s.image, t.teacher_image, self.keys.BETA)) for s, t in pairs
-        ]
-        return replace(batch, source=styled)
+        pairs = zip(batch.samples[SOURCE], cycle(batch.samples[TARGET]))
+        styled = [replace(s, image=restyle(s.image, t.uncropped, self.beta)) for s, t in pairs]
+        return batch.with_samples(SOURCE, styled)
 
-    def losses(
-        self, batch: Batch, source: NetworkOutput, target: NetworkOutput
-    ) -> dict[str, Tensor]:
-        entropy = self_information(target.cell_logits().T).sum(0)
-        return {"loss_fda": self.keys.ENTROPY_WEIGHT * ((entropy**2 + 1e-8) ** 2).mean()}
+    def losses(self, batch: Batch, outputs: Outputs) -> Losses:
+        entropy = self_information(outputs[TARGET].cell_logits().T).sum(0)
+        return {"loss_fda": self.entropy_weight * ((entropy**2 + 1e-8) ** 2).mean()}

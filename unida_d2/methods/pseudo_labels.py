@@ -1,14 +1,16 @@
-"""What a fixed network makes of whole target pictures."""
+"""Pseudo-labels that a frozen teacher predicts on uncropped target images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import torch
 from torch import Tensor
 
+from ..data.loading.samples import TARGET, Batch
 from ..modeling import Network
 from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
+from .base import Losses, Outputs
 
 
 @dataclass(frozen=True)
@@ -21,28 +23,41 @@ class TeacherPrediction:
     def features(self) -> Tensor:
         return self.output.features()[0].float()
 
-    def missed_things(self, doubt: float) -> Tensor:
-        """(H, W) unknown pixels whose probability of being a thing is above `doubt`."""
+    def missed_things(self, probability: float) -> Tensor:
+        """Return the (H, W) unknown pixels that are things with more than this probability."""
         logits, size = self.output.dense_logits()[0][0].float(), self.label.size
         channels = self.network.dense_channels()[torch.tensor(self.network.classes.isthing)]
         things = logits.softmax(0)[channels.unique()].sum(0, keepdim=True)
-        return (self.output.enlarge(things, size, size)[0] > doubt) & (self.label.ids == UNKNOWN)
-
-
-def without(label: PanopticLabel, pixels: Tensor) -> PanopticLabel:
-    """The (H, W) `pixels` become unknown."""
-    return replace(label, ids=label.ids.masked_fill(pixels, UNKNOWN)).drop_empty()
+        likely = self.output.enlarge(things, size, size)[0] > probability
+        return likely & (self.label.ids == UNKNOWN)
 
 
 @torch.no_grad()
-def teach(
+def predict_pseudo_labels(
     teacher: Network, images: Sequence[Tensor], domain: str | None, threshold: float
 ) -> list[TeacherPrediction]:
-    """Only images of one size share a pass, so none is padded."""
-    taught = []
+    """Only images of one size share a forward pass, so none is padded."""
+    predictions = []
     with teacher.use_domain(domain) as memory:
         for _, group in groupby(images, lambda image: image.shape):
             output = teacher.run(list(group), memory)
-            labels = enumerate(output.predict(threshold=threshold))
-            taught += [TeacherPrediction(label, output[i : i + 1], teacher) for i, label in labels]
-    return taught
+            for i, label in enumerate(output.predict(threshold=threshold)):
+                predictions.append(TeacherPrediction(label, output[i : i + 1], teacher))
+    return predictions
+
+
+def confidence_of(label: PanopticLabel) -> Tensor:
+    """Return the (H, W) confidence. It is 0 where the teacher had no mask, even if HMC has one."""
+    return label.paint(label.scores(), 0) if label.confidence is None else label.confidence
+
+
+def confident_part(label: PanopticLabel, threshold: float | Tensor) -> PanopticLabel:
+    """Make the pixels unknown that the teacher labelled with a confidence below `threshold`."""
+    confidence = confidence_of(label)
+    return label.erase((confidence > 0) & (confidence < threshold))
+
+
+def target_losses(batch: Batch, outputs: Outputs, weight: float) -> Losses:
+    """Return the network's own losses against the target's pseudo-labels."""
+    losses = outputs[TARGET].losses(batch.labels(TARGET))
+    return {f"{name}_target": weight * loss for name, loss in losses.items()}

@@ -1,5 +1,6 @@
 """The pictures that a run keeps for its report: examples/<target>/<picture>-<column>.jpg."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,8 +34,10 @@ def describe(
 
 def save(run: Path, target: int, row: int, drawings: Mapping[str, Image.Image]) -> None:
     for column, drawing in drawings.items():
+        jpeg = io.BytesIO()  # writing to a file itself, Pillow can miss a full disk
+        drawing.save(jpeg, "JPEG", quality=80)
         with atomic_write(_folder(run, target) / f"{row}-{column}.jpg") as partial:
-            drawing.save(partial, "JPEG", quality=80)
+            partial.write_bytes(jpeg.getvalue())
 
 
 def example_pictures(run: Path) -> list[Path]:

@@ -3,20 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
-from ..formats.coco.annotations import Record
+from ..formats.base import Record
 from ..source import LEFT_OUT
-
-T = TypeVar("T")
-
-
-def spread[T](items: Sequence[T], count: int) -> list[T]:
-    """Up to `count` items, from all over the sequence."""
-    count = min(count, len(items))
-    return [items[i * len(items) // count] for i in range(count)]
 
 
 @lru_cache(maxsize=4)
@@ -25,7 +16,7 @@ def _shuffled(seed: tuple[int, ...], length: int) -> np.ndarray:
 
 
 def in_epochs(stream: tuple[int, ...], position: int, length: int) -> int:
-    """Every index below `length` comes once per epoch."""
+    """Return the index at `position` of a shuffled order. Each index comes once per epoch."""
     epoch, index = divmod(position, length)
     return int(_shuffled((*stream, 0, epoch), length)[index])
 
@@ -44,6 +35,6 @@ class RareClasses:
         self.shares = weights / weights.sum()
 
     def draw(self, rng: np.random.Generator) -> tuple[int, int]:
-        """An image's index, and the class."""
+        """Return an image's index and the class."""
         number = int(rng.choice(self.classes, p=self.shares))
         return self.images[number][rng.integers(len(self.images[number]))], number

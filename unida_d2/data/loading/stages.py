@@ -1,77 +1,84 @@
 """A run is a list of stages: the source, then each target."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from detectron2.config import CfgNode
 
-from ...utils import distributed
 from ...utils.errors import UserError
 from ..catalog import picture_files
-from ..formats.coco.annotations import Record
-from ..source import source_classes, source_records
+from ..source import model_classes, source_records
 from .augmentation import Views
-from .samples import SampleReader, SourceSample, TargetSample
-from .sampling import spread
+from .samples import SOURCE, TARGET, SampleReader
+from .streams import Stream
 
 
 @dataclass(frozen=True)
 class Stage:
-    target: str | None  # None in the source stage
+    target: str | None  # the domain that it adapts to; None in the source stage
     steps: range
-    source_records: list[Record]
-    target_files: list[str]  # no label of a target is ever at hand in training
-    reader: SampleReader
+    streams: dict[str, Stream]
 
     @property
     def name(self) -> str:
-        return self.target or "source"
-
-    def whole_sources(self, count: int, shared: bool = False) -> Iterator[SourceSample]:
-        """Up to `count` whole pictures from all over the dataset; this rank's part, if `shared`."""
-        records = spread(self.source_records, count)
-        return map(self.reader.source, distributed.shard(records) if shared else records)
-
-    def whole_targets(self, count: int, shared: bool = False) -> Iterator[TargetSample]:
-        files = spread(self.target_files, count)
-        return map(self.reader.target, distributed.shard(files) if shared else files)
+        return self.target or SOURCE
 
     def parts_ended(self, passed: int, parts: int) -> int:
-        """How many of `parts` equal parts are over, if step number `passed` ends one; else 0."""
+        """Return n if step number `passed` (from 1) ends the nth of `parts` equal parts, else 0."""
         before, now = (steps * parts // len(self.steps) for steps in (passed - 1, passed))
         return now if now > before else 0
 
-    def momentum(self, share: float) -> float:
-        """The momentum of a moving average that spans `share` of this stage."""
-        return 1 - 1 / max(share * len(self.steps), 1)
+    def momentum(self, span: float) -> float:
+        """Return the momentum of a moving average over the share `span` of this stage."""
+        return 1 - 1 / max(span * len(self.steps), 1)
 
 
-def reads_targets(cfg: CfgNode) -> bool:
-    """Whether a target's steps need its pictures. Averaging weights alone does not."""
-    return bool(set(cfg.UDA.METHODS) - {"averaging"})
+def build_stages(cfg: CfgNode, required: Collection[str] = (SOURCE, TARGET)) -> list[Stage]:
+    """Return the stages that have steps. A target is in the batches only if it is `required`."""
+    reader, colour = SampleReader(Views(cfg), model_classes(cfg)), cfg.UDA.COLOUR
+    if not cfg.DATASETS.TRAIN:
+        raise UserError("DATASETS.TRAIN is empty: name a labelled dataset")
+    shares = cfg.UDA.RARE_CLASS_SHARE, colour.SOURCE_SHARE, colour.STRENGTH
+    source = Stream(source_records(cfg), True, 1, 0, reader, *shares)
+    if not cfg.UDA.TARGETS:
+        return [Stage(None, range(cfg.SOLVER.MAX_ITER), {SOURCE: source})]
+    edges, stages = _target_edges(cfg), []
+    for name, (start, stop) in zip(cfg.UDA.TARGETS, pairwise(edges), strict=True):
+        # Only file names, so that no label of a target can reach training.
+        records = [{"file_name": file} for file in picture_files(name)]
+        weight = int(TARGET in required)
+        target = Stream(records, False, weight, 1, reader, 0, colour.TARGET_SHARE, colour.STRENGTH)
+        stages.append(Stage(name, range(start, stop), {SOURCE: source, TARGET: target}))
+    if edges[0]:
+        first_target = replace(stages[0].streams[TARGET], weight=0)
+        stages.insert(0, Stage(None, range(edges[0]), {SOURCE: source, TARGET: first_target}))
+    return stages
 
 
-def build_stages(cfg: CfgNode) -> list[Stage]:
-    """The stages that have steps, in order."""
-    reader = SampleReader(Views(cfg), source_classes(cfg))
-    source = source_records(cfg)
-    total, targets = cfg.SOLVER.MAX_ITER, cfg.UDA.TARGETS
-    if not targets:
-        return [Stage(None, range(total), source, [], reader)]
-    first = cfg.UDA.SOURCE_ITERS
+def _target_edges(cfg: CfgNode) -> list[int]:
+    """Return the step at which each target starts, and then the number of steps."""
+    total, targets, first = cfg.SOLVER.MAX_ITER, len(cfg.UDA.TARGETS), cfg.UDA.SOURCE_ITERS
     if first < 0:
-        first = max(0, min(round(cfg.UDA.SOURCE_SHARE * total), total - len(targets)))
-    if total - first < len(targets):
+        first = max(0, min(round(cfg.UDA.SOURCE_SHARE * total), total - targets))
+    if total - first < targets:
         raise UserError(
             f"SOLVER.MAX_ITER ({total}) leaves a target without steps after "
             f"UDA.SOURCE_ITERS ({first})"
         )
-    edges = [first + (total - first) * i // len(targets) for i in range(len(targets) + 1)]
-    stages = [Stage(None, range(first), source, [], reader)] if first else []
-    for name, (start, stop) in zip(targets, pairwise(edges), strict=True):
-        stages.append(Stage(name, range(start, stop), source, picture_files(name), reader))
-    return stages
+    return [first + (total - first) * i // targets for i in range(targets + 1)]
+
+
+def target_number(stages: Sequence[Stage], stage: Stage) -> int:
+    """Return how many targets have begun when `stage` has, so the first target's is 1."""
+    return sum(1 for each in stages if each.target and each.steps.start <= stage.steps.start)
+
+
+def file_suffix(stages: Sequence[Stage], stage: Stage) -> str:
+    """Return what the stage's checkpoint and results are named after."""
+    if stage is stages[-1]:
+        return "final"
+    return f"target{target_number(stages, stage)}" if stage.target else SOURCE
 
 
 def stage_at(stages: Sequence[Stage], step: int) -> Stage:

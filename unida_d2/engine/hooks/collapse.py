@@ -1,71 +1,64 @@
-"""Tells, without a target label, when adaptation has wrecked the model."""
+"""Stops a run whose model collapses on its target, judged without labels."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
-import torch
+from detectron2.engine import HookBase
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
-from ...data.loading.stages import Stage
-from ...methods.self_training.health import class_map, note
-from ...modeling import Network
+from ...checkpoint.run_folder import HEALTHY, LAST
+from ...data.loading.samples import TARGET
+from ...evaluation.label_free import assess_health, health_metrics
+from ...utils.errors import UserError
+from ...utils.files import write_text
 
-SHORTEST = 100  # steps of a stage that is watched
+SHORTEST_STAGE = 100  # steps; a shorter stage is not checked
 _CHECKS, _PICTURES = 8, 8
-_HEALTHY, _COLLAPSED = 0.85, 0.5  # of a sign's highest value in the stage
-# Below these a sign is noise, or the nature of the data, and its fall says nothing.
-_TELLING = {"coverage": 0.2, "variety": 0.5}
-_FALLS = {
-    "coverage": "the share of target pixels that the model labels",
-    "variety": "the entropy of its classes on the target",
-}
-Signs = dict[str, float]
 
 
-def signs(network: Network, stage: Stage) -> Signs:
-    """Always from the same few pictures, so that only the model changes."""
-    with inference_context(network):
-        labels = [
-            network.predict(sample.teacher_image, sample.view.size, stage.target)
-            for sample in stage.whole_targets(_PICTURES)
-        ]
-    pixels = torch.cat([class_map(label).flatten() for label in labels])
-    counts = pixels[pixels >= 0].bincount()
-    coverage = float(counts.sum()) / len(pixels)
-    variety = float(torch.special.entr(counts / counts.sum()).sum())
-    return {"coverage": coverage, "variety": variety * (coverage >= _TELLING["coverage"])}
+class CollapseHook(HookBase):
+    """Checks the model after a target's first step, and then eight times in its stage."""
 
+    def __init__(self, stop: bool = True) -> None:
+        """Without `stop` it only logs the metrics."""
+        self.stop = stop
+        self.peaks: dict[str, float] = {}
 
-@dataclass(frozen=True)
-class Verdict:
-    state: Literal["healthy", "doubtful", "collapsed"]
-    reason: str = ""
-
-
-class Watch:
-    def __init__(self) -> None:
-        self.highest: Signs = {}
-
-    def after_step(self, network: Network, stage: Stage, done: int) -> Verdict | None:
-        """None, unless a check is due. The first, after one step, sets the marks."""
-        steps, passed = len(stage.steps), done - stage.steps.start
-        if passed == 1:
-            self.highest = {}
-        due = passed == 1 or stage.parts_ended(passed, _CHECKS)
-        if not (stage.target and steps >= SHORTEST and due):
-            return None
-        return self.judge(
-            comm.all_gather(signs(network, stage) if comm.is_main_process() else {})[0]
-        )
-
-    def judge(self, now: Signs) -> Verdict:
-        self.highest = {name: max(now[name], self.highest.get(name, 0)) for name in now}
+    def after_step(self) -> None:
+        stage, healthy = self.trainer.stage, self.trainer.folder / HEALTHY
+        passed = self.trainer.iter + 1 - stage.steps.start
+        watched = stage.target and TARGET in stage.streams and len(stage.steps) >= SHORTEST_STAGE
+        if not watched or not (passed == 1 or stage.parts_ended(passed, _CHECKS)):
+            return
+        now = comm.all_gather(self._measure() if comm.is_main_process() else {})[0]
+        earlier = {} if passed == 1 else self.peaks
+        self.peaks = {name: max(value, earlier.get(name, 0)) for name, value in now.items()}
         for name, value in now.items():
-            note(f"health/model_{name}", value, smooth=False)
-        left = {n: now[n] / top for n, top in self.highest.items() if top >= _TELLING[n]}
-        for name, share in left.items():
-            if share < _COLLAPSED:
-                fall = f"from {self.highest[name]:.2f} to {now[name]:.2f}"
-                return Verdict("collapsed", f"{_FALLS[name]} fell {fall}")
-        return Verdict("healthy" if min(left.values(), default=1) >= _HEALTHY else "doubtful")
+            self.trainer.storage.put_scalar(f"health/model_{name}", value, smoothing_hint=False)
+        health = assess_health(now, self.peaks)
+        if self.stop and health.state == "healthy" and passed < len(stage.steps):
+            self.trainer.checkpointer.save(healthy.stem)
+        if self.stop and health.state == "collapsed":
+            if comm.is_main_process():
+                write_text(healthy.with_name(LAST), HEALTHY)
+            comm.synchronize()
+            raise UserError(
+                f"adapting to {stage.target} collapsed by step {self.trainer.iter + 1}: "
+                f"{health.reason}. The run's model is now the last healthy one, {healthy}. To go "
+                "on regardless, pass --resume and UDA.STOP_ON_COLLAPSE False"
+            )
+
+    def _measure(self) -> dict[str, float]:
+        """It always uses the same pictures, so that only the model changes."""
+        stage, network = self.trainer.stage, self.trainer.inference_network()[1]
+        samples = stage.streams[TARGET].uncropped(_PICTURES)
+        with inference_context(network):
+            return health_metrics(
+                network.predict(x.image, x.view.size, stage.target) for x in samples
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"peaks": self.peaks} if self.stop and self.peaks else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.peaks = state["peaks"]

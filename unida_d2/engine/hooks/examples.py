@@ -3,49 +3,58 @@
 from pathlib import Path
 
 import numpy as np
+from detectron2.engine import HookBase
 from detectron2.evaluation import inference_context
 from PIL import Image
-from torch import Tensor
 
 from ...data.io.overlay import overlay
-from ...data.loading.stages import Stage
+from ...data.loading.samples import TARGET
+from ...data.loading.stages import target_number
+from ...modeling import Network
 from ...report import examples
 from ...structures import PanopticLabel
-from ..adaptation_model import AdaptationModel
 
-COUNT = 3  # pictures per target
-_SIDE = 640
+_PICTURES = 3  # per target
+_LONGEST_SIDE = 640
 
 
-def draw_examples(
-    learner: AdaptationModel, stage: Stage, run: Path, number: int, at_start: bool
-) -> None:
-    """At the start of a target's stage, also each method's steps towards a label."""
-    network = learner.result()[1]
-    samples, columns = list(stage.whole_targets(COUNT)), [examples.PICTURE, examples.BEFORE]
-    with inference_context(network):
-        for row, sample in enumerate(samples):
-            label = network.predict(sample.teacher_image, sample.view.size, stage.target)
-            labels = {examples.BEFORE if at_start else examples.AFTER: label}
-            for method in learner.each_method() if at_start else ():
-                labels |= method.intermediate_labels(sample, stage.target)
-            picture = _small(sample.teacher_image)
-            drawings = {name: _draw(picture, x, learner) for name, x in labels.items()}
-            examples.save(run, number, row, {examples.PICTURE: picture, **drawings})
+class ExamplesHook(HookBase):
+    """Draws before a target's first step, every `period` steps, and after its last step."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def before_step(self) -> None:
+        if self.trainer.iter == self.trainer.stage.steps.start:
+            self._draw(at_start=True)
+
+    def after_step(self) -> None:
+        done = self.trainer.iter + 1
+        if done == self.trainer.stage.steps.stop or (self.period > 0 and done % self.period == 0):
+            self._draw(at_start=False)
+
+    def _draw(self, at_start: bool) -> None:
+        """At the start, each method's intermediate labels are drawn too."""
+        stage, network = self.trainer.stage, self.trainer.inference_network()[1]
+        if not stage.target or TARGET not in stage.streams:
+            return
+        run, number = self.trainer.folder, target_number(self.trainer.stages, stage)
+        samples = list(stage.streams[TARGET].uncropped(_PICTURES))
+        with inference_context(network):
+            for row, sample in enumerate(samples):
+                label = network.predict(sample.image, sample.view.size, stage.target)
+                labels = {examples.BEFORE if at_start else examples.AFTER: label}
+                for method in self.trainer.adaptation.methods_in(stage) if at_start else ():
+                    labels |= method.intermediate_labels(sample, stage.target)
+                picture = Image.fromarray(sample.image.permute(1, 2, 0).numpy())
+                picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+                drawings = {name: _overlay(picture, x, network) for name, x in labels.items()}
+                examples.save(run, number, row, {examples.PICTURE: picture, **drawings})
+        if at_start:
             columns = [examples.PICTURE, examples.BEFORE, examples.AFTER, *list(labels)[1:]]
-    if at_start:
-        files = [Path(sample.file).name for sample in samples]
-        examples.describe(run, number, stage.name, files, columns)
+            examples.describe(run, number, stage.name, [Path(x.key).name for x in samples], columns)
 
 
-def _small(image: Tensor) -> Image.Image:
-    picture = Image.fromarray(image.permute(1, 2, 0).numpy())
-    picture.thumbnail((_SIDE, _SIDE))
-    return picture
-
-
-def _draw(picture: Image.Image, label: PanopticLabel, learner: AdaptationModel) -> Image.Image:
-    label = (
-        learner.network.drop_background(label).to("cpu").resized((picture.height, picture.width))
-    )
-    return overlay(np.asarray(picture), label, learner.network.classes)
+def _overlay(picture: Image.Image, label: PanopticLabel, network: Network) -> Image.Image:
+    label = network.drop_background(label).to("cpu").resized((picture.height, picture.width))
+    return overlay(np.asarray(picture), label, network.classes)

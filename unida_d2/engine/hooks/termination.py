@@ -1,72 +1,54 @@
-"""Hooks of the training loop."""
+"""Saves and stops on SIGTERM or Ctrl-C."""
 
+import logging
 import signal
-import sys
 import threading
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from detectron2.engine import HookBase
-from tqdm import tqdm
+from detectron2.utils import comm
 
-from ...data.loading.stages import Stage, stage_at
 from ...utils import distributed
 
-TERMINATED = 128 + signal.SIGTERM  # the exit status by which shells and schedulers know it
+logger = logging.getLogger(__name__)
+
+# The exit statuses by which shells and schedulers know the two signals.
+INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class TerminationHook(HookBase):
-    """After a SIGTERM to any rank, all finish their step, call `save` and exit."""
+    """After a signal to any rank, all finish their step and save. A second Ctrl-C stops at once."""
 
-    def __init__(self, save: Callable[[], None], device: torch.device) -> None:
-        self.save, self.device = save, device
-        self.asked = False
-        self.previous: Any = None
+    def __init__(self) -> None:
+        self.received: set[int] = set()
+        self.previous: dict[int, Any] = {}
 
     def before_train(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            self.previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "asked", True))
+            handled = (n for n in _SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None))
+            self.previous = {number: signal.signal(number, self._receive) for number in handled}
+
+    def _receive(self, number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in self.received:
+            raise KeyboardInterrupt
+        self.received.add(number)
 
     def after_step(self) -> None:
-        asked = distributed.all_reduce_sum(torch.tensor(int(self.asked), device=self.device))
-        if asked and self.trainer.iter + 1 < self.trainer.max_iter:
-            self.save()
-            raise SystemExit(TERMINATED)
+        flags = [number in self.received for number in _SIGNALS]
+        if comm.get_world_size() > 1:
+            counts = torch.tensor(flags, dtype=torch.int32, device=self.trainer.model.device)
+            flags = distributed.all_reduce_sum(counts).tolist()
+        step = self.trainer.iter
+        if not any(flags) or step + 1 == self.trainer.max_iter:
+            return
+        if step + 1 != self.trainer.stage.steps.stop:  # else it has just been saved
+            self.trainer.checkpointer.save(f"model_{step:07d}")
+        comm.synchronize()
+        logger.info("Stopped on request after step %d; continue with --resume", step + 1)
+        raise KeyboardInterrupt if flags[0] else SystemExit(TERMINATED)
 
     def after_train(self) -> None:
-        if self.previous is not None:
-            signal.signal(signal.SIGTERM, self.previous)
-
-
-class ProgressHook(HookBase):
-    """One progress bar per stage. In a file or pipe it is redrawn every half minute."""
-
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages = stages
-        self.bar: Any = None
-
-    def before_step(self) -> None:
-        stage = stage_at(self.stages, self.trainer.iter)
-        if self.bar is None:
-            self.bar = tqdm(
-                desc=f"adapting to {stage.target}" if stage.target else "training on the source",
-                total=len(stage.steps),
-                initial=self.trainer.iter - stage.steps.start,
-                unit="step",
-                mininterval=0.5 if sys.stderr.isatty() else 30,
-                maxinterval=60,
-                dynamic_ncols=True,
-            )
-
-    def after_step(self) -> None:
-        loss = self.trainer.storage.history("total_loss").median(20)
-        self.bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
-        self.bar.update()
-        if self.bar.n == self.bar.total:
-            self.after_train()
-
-    def after_train(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
-        self.bar = None
+        for number, handler in self.previous.items():
+            signal.signal(number, handler)

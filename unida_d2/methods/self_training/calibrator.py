@@ -1,13 +1,15 @@
 """HMC as `UDA.HMC` configures it: where features and centroids come from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ...data.loading.samples import TargetSample
+from ...data.loading.samples import SOURCE, TARGET, Sample
 from ...data.loading.stages import Stage
 from ...hmc import STAGES, Centroids, Evidence, Rules, calibration_steps, class_examples
 from ...hmc.centroids import DISTANCES, Examples
@@ -15,110 +17,151 @@ from ...modeling import Network
 from ...structures import PanopticLabel
 from ...utils import distributed
 from ...utils.errors import check_choice
-from ..pseudo_labels import TeacherPrediction, without
+from ..pseudo_labels import TeacherPrediction
 from .frozen_features import FrozenFeatures
 
 _PROJECTION_IMAGES = 6  # per domain; each has far more patches than there are channels
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """One picture's label from the teacher, and after each stage of HMC."""
+
+    steps: dict[str, PanopticLabel]
+    unfilled: Tensor | None = None  # (H, W) pixels that must stay unknown
+
+    def label(self, step: str | None = None) -> PanopticLabel:
+        """Return the label after `step`, or after the last one."""
+        label = self.steps[step or next(reversed(self.steps))]
+        return label if self.unfilled is None else label.erase(self.unfilled)
+
+    def class_maps(self, stride: int) -> dict[str, Tensor]:
+        maps = {name: label.class_map(stride) for name, label in self.steps.items()}
+        if self.unfilled is None:
+            return maps
+        return {n: x.masked_fill(self.unfilled[::stride, ::stride], -1) for n, x in maps.items()}
+
+
 class Calibrator(nn.Module):
     isthing: Tensor
 
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
+    @configurable
+    def __init__(
+        self,
+        *,
+        isthing: Sequence[bool],
+        stages: Sequence[str],
+        rules: Rules,
+        frozen: FrozenFeatures | None,
+        centroids: Centroids,
+        centroids_from: str,
+        centroid_images: int,
+        shift_centroids: bool,
+        centroid_ema_span: float,
+        fill_max_thing_prob: float,
+    ) -> None:
+        """`UDA.HMC` explains the arguments. Without `frozen`, the teacher gives the features."""
         super().__init__()
-        self.keys = keys = cfg.UDA.HMC
+        self.stages, self.rules, self.frozen, self.centroids = stages, rules, frozen, centroids
+        self.centroids_from, self.centroid_images = centroids_from, centroid_images
+        self.shift_centroids, self.centroid_ema_span = shift_centroids, centroid_ema_span
+        self.fill_max_thing_prob = fill_max_thing_prob
+        self.register_buffer("isthing", torch.tensor(isthing), persistent=False)
+        self.pending: list[Examples] = []
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        keys, isthing = cfg.UDA.HMC, network.classes.isthing
         for stage in keys.STAGES:
             check_choice("UDA.HMC.STAGES", stage, STAGES)
         check_choice("UDA.HMC.FEATURES", keys.FEATURES, ("frozen", "teacher"))
         check_choice("UDA.HMC.DISTANCE", keys.DISTANCE, DISTANCES)
-        check_choice("UDA.HMC.CENTROIDS_FROM", keys.CENTROIDS_FROM, ("source", "target"))
+        check_choice("UDA.HMC.CENTROIDS_FROM", keys.CENTROIDS_FROM, (SOURCE, TARGET))
         check_choice("UDA.HMC.POOL", keys.POOL, ("probabilities", "features"))
         check_choice("UDA.HMC.GROW", keys.GROW, ("unknown", "union"))
-        self.rules = Rules(
-            pool_features=keys.POOL == "features",
-            union=keys.GROW == "union",
-            keep_share=keys.KEEP_SHARE,
-            fill=keys.FILL,
-            reach=keys.KEEP_RADIUS,
-            superpixel_size=keys.SUPERPIXEL_SIZE,
-            compactness=keys.COMPACTNESS,
-        )
-        self.frozen = FrozenFeatures(cfg) if keys.FEATURES == "frozen" else None
-        width = self.frozen.width if self.frozen else network.feature_width
-        self.register_buffer("isthing", torch.tensor(network.classes.isthing), persistent=False)
-        self.centroids = Centroids(len(self.isthing), width, keys.DISTANCE)
-        self.pending: list[Examples] = []
+        frozen = FrozenFeatures(cfg) if keys.FEATURES == "frozen" else None
+        width = frozen.width if frozen else network.feature_width
+        return {
+            "isthing": isthing,
+            "stages": keys.STAGES,
+            "rules": Rules(
+                pool_features=keys.POOL == "features",
+                union=keys.GROW == "union",
+                keep_share=keys.KEEP_SHARE,
+                fill=keys.FILL,
+                reach=keys.KEEP_RADIUS,
+                superpixel_size=keys.SUPERPIXEL_SIZE,
+                compactness=keys.COMPACTNESS,
+            ),
+            "frozen": frozen,
+            "centroids": Centroids(len(isthing), width, keys.DISTANCE),
+            "centroids_from": keys.CENTROIDS_FROM,
+            "centroid_images": keys.CENTROID_IMAGES,
+            "shift_centroids": keys.SHIFT_CENTROIDS,
+            "centroid_ema_span": keys.CENTROID_EMA_SPAN,
+            "fill_max_thing_prob": keys.FILL_MAX_THING_PROB,
+        }
 
-    def start(self, stage: Stage, teach: Callable[[Tensor], TeacherPrediction]) -> None:
-        """Eq. 5, for a new target."""
+    def start(self, stage: Stage, predict: Callable[[Sample], TeacherPrediction]) -> None:
+        """Compute the first centroids for a new target (Eq. 5)."""
         if self.frozen:
-            sources = [s.image for s in stage.whole_sources(_PROJECTION_IMAGES)]
-            self.frozen.fit(
-                sources + [t.teacher_image for t in stage.whole_targets(_PROJECTION_IMAGES)]
-            )
+            streams = [stage.streams[name] for name in (SOURCE, TARGET) if name in stage.streams]
+            self.frozen.fit(x.image for each in streams for x in each.uncropped(_PROJECTION_IMAGES))
             distributed.broadcast(self.frozen.buffers())
-        count, from_source = self.keys.CENTROID_IMAGES, self.keys.CENTROIDS_FROM == "source"
-        source_means: list[Tensor] = []
 
-        def features_of(image: Tensor, file: str | None = None) -> Tensor:
-            return self.frozen(image, file) if self.frozen else teach(image).features
+        def labels_and_features(name: str) -> Iterator[tuple[PanopticLabel, Tensor]]:
+            for sample in stage.streams[name].uncropped(self.centroid_images, shard=True):
+                if sample.label is not None and self.frozen:
+                    yield sample.label, self.frozen(sample.image)
+                else:
+                    prediction = predict(sample)
+                    label = prediction.label if sample.label is None else sample.label
+                    yield label, self._features(prediction, sample)
 
-        def source_examples() -> Iterator[Examples]:
-            for sample in stage.whole_sources(count, shared=True):
-                features = features_of(sample.image)
-                source_means.append(features.mean((1, 2)))
-                yield self._examples(sample.label.to(features.device), features)
+        def examples() -> Iterator[Examples]:
+            for label, features in labels_and_features(self.centroids_from):
+                means.append(features.mean((1, 2)))
+                yield self._examples(label.to(features.device), features)
 
-        def target_examples() -> Iterator[Examples]:
-            for sample in stage.whole_targets(count, shared=True):
-                taught = teach(sample.teacher_image)
-                yield self._examples(taught.label, self._features(taught, sample))
-
-        examples = source_examples() if from_source else target_examples()
-        total = min(count, len(stage.source_records if from_source else stage.target_files))
+        means: list[Tensor] = []
         self.centroids.start(
-            tqdm(examples, "starting HMC's centroids", total, leave=False, disable=None)
+            tqdm(examples(), "starting HMC's centroids", leave=False, disable=None)
         )
-        if from_source and self.keys.SHIFT_CENTROIDS:
-            targets = stage.whole_targets(count, shared=True)
-            means = [features_of(t.teacher_image, t.file).mean((1, 2)) for t in targets]
-            self.centroids.means += self._mean(means) - self._mean(source_means)
+        if self.centroids_from == SOURCE and self.shift_centroids:
+            of_target = [features.mean((1, 2)) for _, features in labels_and_features(TARGET)]
+            self.centroids.means += self._mean(of_target) - self._mean(means)
 
     def _mean(self, vectors: list[Tensor]) -> Tensor:
-        """Over all ranks, some of which may have none."""
-        total = sum(vectors, torch.zeros_like(self.centroids.means[0]))
-        return distributed.all_reduce_sum(total) / distributed.all_reduce_sum(
-            total.new_tensor(len(vectors))
-        )
+        """Return the mean over all ranks, some of which may have no vector."""
+        total = distributed.all_reduce_sum(sum(vectors, torch.zeros_like(self.centroids.means[0])))
+        return total / distributed.all_reduce_sum(total.new_tensor(len(vectors)))
 
-    def _features(self, taught: TeacherPrediction, sample: TargetSample) -> Tensor:
-        return self.frozen(sample.teacher_image, sample.file) if self.frozen else taught.features
+    def _features(self, prediction: TeacherPrediction, sample: Sample) -> Tensor:
+        if self.frozen:
+            return self.frozen(sample.uncropped, sample.key, keep=sample.drawn_again)
+        return prediction.features
 
-    def forward(
-        self, taught: TeacherPrediction, sample: TargetSample, learn: bool
-    ) -> dict[str, PanopticLabel]:
-        """The teacher's label after each stage."""
-        features = self._features(taught, sample)
-        image = sample.teacher_image.to(features.device)
+    def forward(self, prediction: TeacherPrediction, sample: Sample, update: bool) -> Calibration:
+        """Calibrate one label. With `update`, it also counts in the centroids' next update."""
+        features = self._features(prediction, sample)
+        image = sample.uncropped.to(features.device)
         evidence = Evidence(image, features, self.centroids, self.isthing, self.rules)
-        _, *steps = calibration_steps(taught.label, evidence, self.keys.STAGES)
-        if self.keys.FILL_MAX_THING_PROB < 1:
-            missed = taught.missed_things(self.keys.FILL_MAX_THING_PROB)
-            steps = [without(step, missed) for step in steps]
-        if learn and self.keys.CENTROID_EMA_SPAN > 0:
-            self.pending.append(self._examples(steps[-1], features))
-        named: dict[str, PanopticLabel] = {}
-        for name, step in zip(self.keys.STAGES, steps, strict=True):
-            while name in named:
+        labels, steps = calibration_steps(prediction.label, evidence, self.stages), {}
+        for name, label in zip(("teacher", *self.stages), labels, strict=True):
+            while name in steps:
                 name += "_again"
-            named[name] = step
-        return named
+            steps[name] = label
+        limit = self.fill_max_thing_prob
+        calibration = Calibration(steps, prediction.missed_things(limit) if limit < 1 else None)
+        if update and self.centroid_ema_span > 0:
+            self.pending.append(self._examples(calibration.label(), features))
+        return calibration
 
     def update(self, stage: Stage) -> None:
-        """Eq. 6, with the labels calibrated since the last call."""
+        """Move the centroids towards the labels calibrated since the last call (Eq. 6)."""
         if self.pending:
             vectors, classes = (torch.cat(parts) for parts in zip(*self.pending, strict=True))
-            self.centroids.update(vectors, classes, stage.momentum(self.keys.CENTROID_EMA_SPAN))
+            self.centroids.update(vectors, classes, stage.momentum(self.centroid_ema_span))
             self.pending.clear()
 
     def _examples(self, label: PanopticLabel, features: Tensor) -> Examples:

@@ -1,4 +1,4 @@
-"""What MC-PanDA makes of a teacher's confidence (Martinović et al., ECCV 2024)."""
+"""MC-PanDA's mask-wide loss scaling (Martinović et al., ECCV 2024)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,25 +8,14 @@ from torch import Tensor, nn
 
 from ...structures import UNKNOWN, PanopticLabel
 from ...utils import distributed
-from ..pseudo_labels import without
+from ..pseudo_labels import confidence_of
 
 _QUANTILE = 0.75
 _STEP = 0.02  # of the thresholds towards a batch's values
 
 
-def confidence_of(label: PanopticLabel) -> Tensor:
-    """(H, W). It is 0 where the teacher had no mask, which HMC may have filled since."""
-    return label.paint(label.scores(), 0) if label.confidence is None else label.confidence
-
-
-def confident_part(label: PanopticLabel, threshold: float | Tensor) -> PanopticLabel:
-    """The pixels that the teacher labelled with less confidence become unknown."""
-    confidence = confidence_of(label)
-    return without(label, (confidence > 0) & (confidence < threshold))
-
-
 class MaskWeights(nn.Module):
-    """Weighs a mask by the share of its pixels above a threshold that follows its class."""
+    """Weights a mask by the share of its pixels above its class's running confidence threshold."""
 
     thresholds: Tensor
 
@@ -44,7 +33,7 @@ class MaskWeights(nn.Module):
             areas = rows.bincount(minlength=len(label))
             above = rows[values >= self.thresholds[label.classes[rows]]]
             share = above.bincount(minlength=len(label)) / areas
-            shares.append(share.nan_to_num(1))  # a mask that is all HMC's has no confidence
+            shares.append(share.nan_to_num(1))  # a mask that HMC added has no confidence
             ordered = values[(2 * rows + values.double()).argsort()]
             places = areas.cumsum(0) - areas + (_QUANTILE * areas).long()
             some = areas > 0

@@ -2,87 +2,124 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
+from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
-from ...data.loading.samples import Batch, TargetSample
+from ...data.loading.samples import SOURCE, TARGET, Batch, Sample
 from ...data.loading.stages import Stage
 from ...modeling import Network
-from ...structures import NetworkOutput, PanopticLabel
+from ...structures import PanopticLabel
 from ..averaging import Averaging
-from ..base import target_losses
-from ..pseudo_labels import TeacherPrediction, teach
-from .calibrator import Calibrator
-from .confidence import MaskWeights, confident_part
-from .health import Health
+from ..base import METHOD_REGISTRY, Losses, Outputs
+from ..pseudo_labels import TeacherPrediction, confident_part, predict_pseudo_labels, target_losses
+from .calibrator import Calibration, Calibrator
+from .confidence import MaskWeights
+from .health import STRIDE, agreement, calibration_metrics, label_metrics
 from .pasting import paste_source
 
 
+@METHOD_REGISTRY.register(name="self_training")
 class SelfTraining(Averaging):
     name = "teacher"
+    makes_pseudo_labels = True
     isthing: Tensor
+    dense_channels: Tensor
 
-    def __init__(self, cfg: CfgNode, network: Network) -> None:
-        super().__init__(cfg, network)
+    @configurable
+    def __init__(
+        self,
+        *,
+        network: Network,
+        ema_span: float,
+        calibrator: Calibrator | None,
+        score_threshold: float,
+        weight: float = 1.0,
+        confidence_weights: bool = False,
+        point_threshold: float = 0.0,
+        paste_share: float = 0.0,
+    ) -> None:
+        """`UDA.SELF_TRAINING` explains the arguments. Without a `calibrator` there is no HMC."""
+        super().__init__(network=network, ema_span=ema_span)
+        self.score_threshold, self.weight = score_threshold, weight
+        self.point_threshold, self.paste_share = point_threshold, paste_share
         self.register_buffer("isthing", torch.tensor(network.classes.isthing), persistent=False)
-        self.calibrator = Calibrator(cfg, network) if cfg.UDA.HMC.STAGES else None
-        self.weigh = MaskWeights(len(self.isthing)) if self.keys.CONFIDENCE_WEIGHTS else None
-        self.health = Health(network.classes.names, network.dense_channels())
+        self.register_buffer("dense_channels", network.dense_channels().clone(), persistent=False)
+        self.calibrator = calibrator
+        self.weigh = MaskWeights(len(self.isthing)) if confidence_weights else None
+        self.health: dict[str, Tensor] = {}
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
+        keys = cfg.UDA.SELF_TRAINING
+        return super().from_config(cfg, network) | {
+            "calibrator": Calibrator(cfg, network) if cfg.UDA.HMC.STAGES else None,
+            "score_threshold": keys.THRESHOLD,
+            "weight": keys.WEIGHT,
+            "confidence_weights": keys.CONFIDENCE_WEIGHTS,
+            "point_threshold": keys.POINT_THRESHOLD,
+            "paste_share": keys.PASTE_SHARE,
+        }
+
+    @classmethod
+    def required_streams(cls, cfg: CfgNode) -> set[str]:
+        source_centroids = cfg.UDA.HMC.STAGES and cfg.UDA.HMC.CENTROIDS_FROM == SOURCE
+        pastes = cfg.UDA.SELF_TRAINING.PASTE_SHARE
+        return {SOURCE, TARGET} if source_centroids or pastes else {TARGET}
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         super().start_stage(network, stage)
         if self.weigh:
             self.weigh.thresholds.zero_()
         if self.calibrator:
-            self.calibrator.start(stage, lambda image: self._teach([image], stage.target)[0])
+            self.calibrator.start(stage, lambda sample: self.predict([sample], stage.target)[0])
 
-    def intermediate_labels(
-        self, sample: TargetSample, domain: str | None
-    ) -> dict[str, PanopticLabel]:
-        (teacher, first), *stages = self._label([sample], domain, learn=False)[0].items()
-        return {teacher: first} | {f"HMC_{name}": label for name, label in stages}
+    def predict(self, samples: Sequence[Sample], domain: str | None) -> list[TeacherPrediction]:
+        images = [sample.uncropped for sample in samples]
+        return predict_pseudo_labels(self.teacher, images, domain, self.score_threshold)
 
-    def _label(
-        self, samples: Sequence[TargetSample], domain: str | None, learn: bool
-    ) -> list[dict[str, PanopticLabel]]:
-        """Per picture: the teacher's label, and then that after each stage of HMC."""
-        lessons = self._teach([sample.teacher_image for sample in samples], domain)
-        return [
-            {"teacher": taught.label}
-            | (self.calibrator(taught, sample, learn) if self.calibrator else {})
-            for sample, taught in zip(samples, lessons, strict=True)
-        ]
+    def _calibrate(
+        self, samples: Sequence[Sample], domain: str | None, update: bool
+    ) -> list[Calibration]:
+        pairs = zip(self.predict(samples, domain), samples, strict=True)
+        if self.calibrator is None:
+            return [Calibration({"teacher": prediction.label}) for prediction, _ in pairs]
+        return [self.calibrator(prediction, sample, update) for prediction, sample in pairs]
+
+    def intermediate_labels(self, sample: Sample, domain: str | None) -> dict[str, PanopticLabel]:
+        (calibration,) = self._calibrate([sample], domain, update=False)
+        first, *stages = calibration.steps
+        labels = {f"HMC_{name}": calibration.label(name) for name in stages}
+        return {first: calibration.label(first), **labels}
 
     def prepare(self, batch: Batch) -> Batch:
-        labels = []
-        for sample, steps in zip(
-            batch.target, self._label(batch.target, batch.domain, learn=True), strict=True
-        ):
-            self.health.see_calibration(steps)
-            labels.append(sample.view.label(list(steps.values())[-1]))
+        samples = batch.samples[TARGET]
+        calibrations = self._calibrate(samples, batch.domain, update=True)
+        labels = [s.view.label(c.label()) for s, c in zip(samples, calibrations, strict=True)]
         if self.weigh:
             labels = self.weigh(labels)
-        if self.keys.POINT_THRESHOLD:
-            labels = [confident_part(label, self.keys.POINT_THRESHOLD) for label in labels]
-        self.health.see_labels(labels)
-        targets = [replace(s, label=label) for s, label in zip(batch.target, labels, strict=True)]
-        if share := self.keys.PASTE_SHARE:
-            pairs = zip(batch.source, targets, strict=True)
-            targets = [paste_source(*pair, share, self.isthing) for pair in pairs]
-        return replace(batch, target=targets)
+        if self.point_threshold:
+            labels = [confident_part(label, self.point_threshold) for label in labels]
+        self.health = calibration_metrics([each.class_maps(STRIDE) for each in calibrations])
+        self.health |= label_metrics(labels, self.teacher.classes)
+        samples = [replace(s, label=label) for s, label in zip(samples, labels, strict=True)]
+        if self.paste_share:
+            pairs = zip(cycle(batch.samples[SOURCE]), samples)
+            samples = [paste_source(*pair, self.paste_share, self.isthing) for pair in pairs]
+        return batch.with_samples(TARGET, samples)
 
-    def losses(
-        self, batch: Batch, source: NetworkOutput, target: NetworkOutput
-    ) -> dict[str, Tensor]:
-        self.health.see_student(target, batch.target_labels())
-        return target_losses(batch, target, self.keys.WEIGHT)
+    def losses(self, batch: Batch, outputs: Outputs) -> Losses:
+        labels = batch.labels(TARGET)
+        self.health["health/agreement"] = agreement(outputs[TARGET], labels, self.dense_channels)
+        return target_losses(batch, outputs, self.weight)
+
+    def metrics(self) -> dict[str, Tensor]:
+        return self.health
 
     def finish_step(self, network: Network, stage: Stage) -> None:
         super().finish_step(network, stage)
         if self.calibrator:
             self.calibrator.update(stage)
-
-    def _teach(self, images: Sequence[Tensor], domain: str | None) -> list[TeacherPrediction]:
-        return teach(self.teacher, images, domain, self.keys.THRESHOLD)

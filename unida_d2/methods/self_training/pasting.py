@@ -1,4 +1,4 @@
-"""Lays the segments of one label over another."""
+"""Pastes source segments onto a target crop."""
 
 import math
 from dataclasses import replace
@@ -7,15 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...data.loading.samples import SourceSample, TargetSample
+from ...data.loading.samples import Sample
 from ...structures import UNKNOWN, PanopticLabel
 
 
-def paste_source(
-    source: SourceSample, target: TargetSample, share: float, isthing: Tensor
-) -> TargetSample:
-    """`share` of the source's segments, drawn at random, cover the target in the same place."""
-    assert target.label is not None
+def paste_source(source: Sample, target: Sample, share: float, isthing: Tensor) -> Sample:
+    """Paste a random `share` of the source's segments onto the target, at the same position."""
+    assert source.label is not None and target.label is not None
     candidates = (~source.label.crowd).nonzero()[:, 0]
     chosen = candidates[torch.randperm(len(candidates))[: math.ceil(share * len(candidates))]]
     top = source.label.select(torch.isin(torch.arange(len(source.label)), chosen))
