@@ -94,7 +94,8 @@ def test_slim_weights_predict_the_same(trained, data, tmp_path):
 
 
 PLAIN = """
-import sys, cv2, numpy
+import sys, cv2, numpy, torch
+vars(torch.jit).setdefault("script", lambda function: function)  # fvcore needs it on torch 2.16
 from detectron2.config import get_cfg
 from detectron2.engine import DefaultPredictor
 cfg = get_cfg()

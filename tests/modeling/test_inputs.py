@@ -8,6 +8,7 @@ from detectron2.utils.events import EventStorage
 from tests.helpers import (
     CLASSES,
     NETWORKS,
+    VIT,
     noise,
     street,
     tiny_config,
@@ -98,3 +99,60 @@ def test_training_keeps_the_callers_float16_autocast(kind, precision):
     sum(losses.values()).backward()
     assert types == {torch.float16}
     assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
+
+
+CAFFE = {
+    "INPUT.FORMAT": "BGR",
+    "MODEL.PIXEL_MEAN": [103.53, 116.28, 123.675],
+    "MODEL.PIXEL_STD": [1.0, 2.0, 3.0],
+}
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+HALF = [0.5] * 3, [0.5] * 3
+RESNET = {"UDA.TIMM.NAME": "resnet18.a1_in1k"}
+
+
+def input_of(network, layer, image):
+    seen = []
+    network.get_submodule(layer).register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    network.run([image])
+    return seen[0][0]
+
+
+@pytest.mark.parametrize("keys", [{}, CAFFE, GREY], ids=["imagenet", "caffe", "grey"])
+@pytest.mark.parametrize(
+    ("settings", "layer", "expected"),
+    [
+        (RESNET, "backbone.model", IMAGENET),
+        ({}, "backbone.model", HALF),
+        ({**RESNET, **VIT}, "backbone.detail.model", IMAGENET),
+        ({**RESNET, **VIT}, "backbone.vit.patch_embed.proj", HALF),
+        (NETWORKS["eomt"], "backbone.vit.patch_embed.proj", HALF),
+        (NETWORKS["deeplab"], "backbone", HALF),
+    ],
+)
+def test_each_timm_model_gets_rgb_with_its_own_normalisation(settings, layer, expected, keys):
+    image = from_rgb(noise(), "L") if keys is GREY else noise()
+    mean, std = torch.tensor(expected).view(2, 3, 1, 1)
+    found = input_of(tiny_network(settings={**settings, **keys}), layer, noise())
+    assert torch.allclose(found, (image / 255 - mean) / std, atol=1e-4)
+
+
+def test_own_normalisation_can_be_turned_off_and_has_no_state():
+    on, off = (
+        tiny_network(settings={**CAFFE, "UDA.TIMM.OWN_NORMALIZATION": own}) for own in (True, False)
+    )
+    assert torch.equal(input_of(off, "backbone.model", noise()), off.batch([noise()])[0][0])
+    assert on.state_dict().keys() == off.state_dict().keys()
+
+
+def test_input_that_differs_only_by_rounding_is_passed_on_untouched():
+    rounded = {"MODEL.PIXEL_MEAN": [123.7, 116.3, 103.5], "MODEL.PIXEL_STD": [58.4, 57.1, 57.4]}
+    network = tiny_network(settings={**RESNET, **rounded})
+    batch, _ = network.batch([noise()])
+    assert network.backbone.convert_input(batch) is batch
+
+
+@pytest.mark.parametrize("kind", ["mask_decoder", "eomt", "deeplab"])
+def test_the_conversion_from_bgr_exports_to_onnx(kind, data, tmp_path):
+    trainer_for({**data, **NETWORKS[kind], **CAFFE, "UDA.TARGETS": ()}, tmp_path / "run").train()
+    assert main(["export", str(tmp_path / "run"), "--output", str(tmp_path / "m.onnx")]) == 0

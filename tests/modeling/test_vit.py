@@ -12,7 +12,8 @@ def test_the_last_map_is_timms_own_at_its_native_size(name):
     backbone = tiny_network(settings={"UDA.VIT.NAME": name}).backbone.eval()
     images = torch.randn(1, 3, *(16 * n for n in backbone.vit.patch_embed.grid_size))
     with torch.no_grad():
-        expected = backbone.vit.forward_features(images)[:, backbone.vit.num_prefix_tokens :]
+        expected = backbone.vit.forward_features(backbone.convert_input(images))
+        expected = expected[:, backbone.vit.num_prefix_tokens :]
         found = backbone(images)["patches"][:, -backbone.width :].flatten(2).mT
     assert torch.allclose(found, expected, atol=1e-4)
 

@@ -14,7 +14,7 @@ _TOLERANCE = 0.01
 
 def input_to_convert(cfg: CfgNode) -> InputSpec | None:
     """Return the `given` argument of `TimmInput` that `cfg` asks for."""
-    return None  # TODO
+    return InputSpec.from_config(cfg) if cfg.UDA.TIMM.OWN_NORMALIZATION else None
 
 
 class TimmInput(nn.Module):
