@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -116,3 +119,8 @@ def test_a_network_is_built_from_named_arguments_without_a_config():
     network = UniDAformer(backbone=backbone, head=head, classes=CLASSES)
     assert sum(network([{"image": noise(), "label": street()}]).values()) > 0
     assert network.predict(noise(), (20, 30)).size == (20, 30)
+
+
+def test_a_users_file_can_import_modeling_before_anything_else():
+    code = "from unida_d2.modeling import META_ARCH_REGISTRY as r; print('UniDAformer' in r)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

@@ -1,5 +1,10 @@
 """The networks, and what a new one is built from. Importing this package registers them."""
 
+# ruff: noqa: E402
+from ..utils.compat import import_detectron2
+
+import_detectron2()  # a user's own network may import this package first
+
 from detectron2.modeling import META_ARCH_REGISTRY
 
 from ..continual.memory import Memory, Site
