@@ -112,8 +112,6 @@ class VitBackbone(Backbone):
         below_top = self.depth - 1 - self._block_of(name.removeprefix("vit."))
         return float(self.top_lr_factor * self.layer_decay**below_top)
 
-    rate_factor = lr_factor
-
     def embed(self, images: Tensor) -> tuple[Tensor, Sequence[int]]:
         """Return (B, P + h w, D) tokens and (h, w). Unlike timm's code, it traces at any size."""
         vit = self.vit

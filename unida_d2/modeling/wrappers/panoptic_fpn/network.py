@@ -97,13 +97,6 @@ class PanopticFPNNetwork(Wrapper):
         self.memory_sites = [Site(self.feature_width, self.feature_width)]
 
     @classmethod
-    def from_config(
-        cls, cfg: CfgNode, classes: Classes | None = None, model: Any = None
-    ) -> dict[str, Any]:
-        given = {} if classes is None else {"classes": classes}
-        return super().from_config(cfg) | given | {"model": model}
-
-    @classmethod
     def build_model(cls, cfg: CfgNode) -> nn.Module:
         with as_user_error("cannot build PanopticFPN", AssertionError, KeyError):
             model: Any = super().build_model(with_class_counts(cfg, model_classes(cfg)))
