@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.downloads import write_downloads
 from tests.helpers import street, words, write_dataset, write_pictures
 from unida_d2.cli.main import main
+from unida_d2.utils.errors import log_once
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -17,6 +18,11 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNIDA_D2_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def messages_not_yet_logged():
+    log_once.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -93,8 +93,8 @@ def tiny_config(settings=None):
     return load_config(STOCK_FPN if stock else "resnet18.yaml", words(settings))
 
 
-def trainer_for(settings, folder, resume=False):
-    trainer = Trainer(tiny_config({"SEED": 0, **settings, "OUTPUT_DIR": folder}))
+def trainer_for(settings, folder, resume=False, kind=Trainer):
+    trainer = kind(tiny_config({"SEED": 0, **settings, "OUTPUT_DIR": folder}))
     trainer.resume_or_load(resume)
     return trainer
 

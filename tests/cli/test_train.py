@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,75 @@ def test_the_demo_prints_scores_saves_pictures_and_spares_other_files(tmp_path, 
     assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "4"]) == 0
     assert "before adaptation" in capsys.readouterr().out
     assert (tmp_path / "demo/before_after.png").is_file()
+    (tmp_path / "demo/data/own").mkdir()
+    (tmp_path / "demo/data/own/x.txt").touch()
+    assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "2"]) == 0
+    (tmp_path / "demo/run/notes.txt").touch()
+    assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "2"]) == 1
+    assert all((tmp_path / "demo" / x).exists() for x in ("data/own/x.txt", "run/notes.txt"))
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    name = write_dataset(
+        tmp_path / "set", [street()], [{**CATEGORIES[0], "name": "Straße"}, *CATEGORIES[1:]]
+    )
+    code = "import sys, unida_d2.cli.main as m; sys.exit(m.main())"
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", code, "check", name, "--output", tmp_path]
+    done = subprocess.run(command, env=os.environ | ascii_only, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert r"Stra\xdfe" in done.stdout
+
+
+REGISTRATIONS = """
+import torch
+from detectron2.data.datasets import register_coco_panoptic
+from unida_d2 import register_config_keys
+from unida_d2.methods import METHOD_REGISTRY, Method
+
+register_coco_panoptic("my_streets", {}, "ROOT/images", "ROOT/panoptic", "ROOT/panoptic.json")
+
+@register_config_keys
+def add_keys(cfg):
+    cfg.UDA.GAIN = 1.0
+
+@METHOD_REGISTRY.register(name="gain")
+class Gain(Method):
+    runs_on_source = True
+
+    def __init__(self, cfg, network):
+        super().__init__()
+        self.value = torch.nn.Parameter(torch.tensor(cfg.UDA.GAIN))
+
+    def losses(self, batch, outputs):
+        return {"loss_gain": self.value}
+"""
+
+
+def test_a_users_registrations_reach_every_process(data, tmp_path):
+    (tmp_path / "mine.py").write_text(REGISTRATIONS.replace("ROOT", data["DATASETS.TRAIN"]))
+    values = {"DATASETS.TRAIN": "my_streets", "DATASETS.TEST": "my_streets", "OUTPUT_DIR": "run"}
+    values |= {"UDA.METHODS": "gain", "UDA.GAIN": 3, "DATALOADER.NUM_WORKERS": 1}
+    command = [sys.executable, Path(__file__).parents[2] / "train_net.py", "--num-gpus", "2"]
+    command += ["--config-file", "resnet18.yaml", "--import", "mine.py", *words(values)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    assert 2.9 < json.loads((tmp_path / "run/metrics.json").read_text())["loss_gain"] < 3
+    assert (
+        main(
+            [
+                "predict",
+                str(tmp_path / "run"),
+                data["UDA.TARGETS"],
+                "--output",
+                str(tmp_path / "out"),
+            ]
+        )
+        == 0
+    )
+
+
+def test_an_error_in_an_imported_file_names_its_line(tmp_path, capsys):
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    assert main(["check", "x", "--import", str(tmp_path / "broken.py")]) == 1
+    assert "broken.py, line 2: ZeroDivisionError" in capsys.readouterr().err

@@ -1,8 +1,12 @@
+import subprocess
+import sys
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from detectron2.data.transforms import RandomCrop
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,3 +104,44 @@ def test_without_stuff_classes_unlabelled_pixels_are_background(tmp_path):
     label = next(stage.streams["source"].uncropped(1)).label
     assert label.classes.tolist() == [0, 1]
     assert (label.ids > 0).all()
+
+
+@pytest.mark.parametrize("flip", ["horizontal", "vertical"])
+def test_a_flip_is_along_its_own_axis(flip):
+    views = Views(tiny_config({"INPUT.RANDOM_FLIP": flip, "INPUT.MIN_SIZE_TRAIN": (0, 0)}))
+    picture, axis = street().ids.byte()[..., None].repeat(1, 1, 3).numpy(), int(flip != "vertical")
+    found = set()
+    for seed in range(8):
+        view = views.random((64, 96), np.random.default_rng(seed))
+        expected = street().ids if view.flip == "none" else street().ids.flip(axis)
+        assert torch.equal(view.label(street()).ids, expected)
+        assert torch.equal(view.image(picture)[0].long(), expected)
+        found.add(view.flip)
+    assert found == {flip, "none"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [("relative", [0.5, 0.8]), ("relative_range", [0.5, 0.8]), ("absolute_range", [60, 150])],
+)
+def test_a_crop_covers_what_detectron2s_does_and_is_then_resized(kind, size):
+    views = Views(tiny_config({"INPUT.CROP.TYPE": kind, "INPUT.CROP.SIZE": size}))
+    ours = [views.random((100, 200), np.random.default_rng(seed)) for seed in range(300)]
+    assert {min(view.size) for view in ours} == set(range(64, 81))
+    covered = np.array([np.divide(view.size, view.resized) * (100, 200) for view in ours])
+    np.random.seed(0)
+    stock = np.array([RandomCrop(kind, size).get_crop_size((100, 200)) for _ in range(300)])
+    for summary in (np.min, np.mean, np.max):
+        assert summary(covered, 0) == pytest.approx(summary(stock, 0), abs=4)
+
+
+def test_a_program_that_leaves_its_loader_open_still_exits(data):
+    code = f"""if True:
+        import tests
+        from tests.helpers import tiny_config
+        from unida_d2 import Trainer
+        batches = iter(Trainer.build_train_loader(tiny_config({data} | {{"DATALOADER.NUM_WORKERS": 2}})))
+        next(batches)
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], timeout=120)
+    assert done.returncode == 0

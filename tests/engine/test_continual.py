@@ -1,25 +1,39 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import NETWORKS, noise, same_state, street, trainer_for, write_dataset
+from tests.helpers import (
+    NETWORKS,
+    noise,
+    same_state,
+    street,
+    trainer_for,
+    write_dataset,
+    write_pictures,
+)
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.evaluation.forgetting import tables
 from unida_d2.inference.predictor import Predictor
+from unida_d2.utils.errors import UserError
 
 LOOKS = {"dark": lambda v: v // 4, "pale": lambda v: 190 + v // 4}
+
+
+def write_place(folder, look):
+    write_dataset(folder, [street(64, 96), street(60, 90)])
+    for file in (folder / "images").iterdir():
+        Image.open(file).point(look).save(file)
 
 
 @pytest.fixture
 def places(data, tmp_path):
     """Two labelled sets that look unlike the source."""
     for name, look in LOOKS.items():
-        write_dataset(tmp_path / name, [street(64, 96), street(60, 90)])
-        for file in (tmp_path / name / "images").iterdir():
-            Image.open(file).point(look).save(file)
+        write_place(tmp_path / name, look)
     return [str(tmp_path / name) for name in LOOKS]
 
 
@@ -104,3 +118,60 @@ def test_a_test_sets_domain_can_be_stated(data, places, tmp_path, caplog):
     results = trainer_for(values, tmp_path / "run").train()
     assert [results[name]["domains"]["own"] for name in places] == ["source", places[1]]
     assert "mars is no domain of this run" in caplog.text
+
+
+def stages_of(run):
+    return json.loads((run / "results_stages.json").read_text())
+
+
+@pytest.fixture
+def adapted(trained, data, places, tmp_path, monkeypatch):
+    """Settings that go on from a model with memories for dark and pale."""
+    monkeypatch.chdir(tmp_path)
+    values = {**data, "UDA.MEMORY.SHARE": 0.2, "SOLVER.MAX_ITER": 2, "UDA.SOURCE_ITERS": 0}
+    values |= {"UDA.TARGETS": ("dark", "pale"), "DATASETS.TEST": ("dark", "pale")}
+    trainer_for({**values, "MODEL.WEIGHTS": trained / "model_source.pth"}, "first").train()
+    return {**values, "MODEL.WEIGHTS": tmp_path / "first"}
+
+
+def test_a_domain_is_known_by_its_pictures(adapted, tmp_path, monkeypatch):
+    shutil.copytree("dark", "copy")
+    for number, name in enumerate(("dark/", "copy")):
+        trainer = trainer_for({**adapted, "UDA.TARGETS": name}, f"run{number}")
+        trainer.train()
+        assert trainer.model.domains.names == ["source", "dark", "pale"]
+    write_pictures(tmp_path / "elsewhere/dark")
+    monkeypatch.chdir("elsewhere")
+    with pytest.raises(UserError, match="a domain called dark, but dark holds other pictures"):
+        trainer_for({**adapted, "UDA.TARGETS": "dark", "DATASETS.TEST": ()}, "run")
+
+
+def test_a_folder_that_has_grown_is_still_its_domain(adapted):
+    write_pictures(Path("dark/images/more"), 5)
+    trainer = trainer_for({**adapted, "UDA.TARGETS": "dark", "DATASETS.TEST": ()}, "run")
+    assert [stage.target for stage in trainer.stages] == ["dark"]
+
+
+def test_a_test_set_keeps_its_target_when_a_later_one_takes_its_pictures(adapted):
+    write_place(Path("dark_val"), lambda v: v // 4 + 1)
+    write_place(Path("twin"), lambda v: v // 4 + 1)
+    values = {**adapted, "DATASETS.TEST": "dark_val", "SOLVER.BASE_LR": 0.5}
+    values |= {"MODEL.WEIGHTS": "first/model_target1.pth", "UDA.TARGETS": "twin"}
+    results = trainer_for(values, "run").train()["dark_val"]
+    assert results["domains"] == {"own": "dark", "chosen": {"twin": 2}}
+    content = stages_of(Path("run"))
+    before = content["stages"][1]["scores"]["dark_val"]["mIoU"]
+    lost = results["sem_seg"]["mIoU"] - before
+    assert lost and content["forgetting"]["mIoU"] == {"dark_val": lost}
+    assert content["forgetting"]["mIoU_given"] == {"dark_val": 0}
+
+
+def test_scores_outlast_a_run_without_test_sets_and_a_renamed_one(adapted):
+    first = stages_of(Path("first"))["stages"]
+    values = {**adapted, "UDA.TARGETS": write_pictures(Path("b"), seed=20), "DATASETS.TEST": ()}
+    trainer_for(values, "second").train()
+    assert stages_of(Path("second"))["stages"][:3] == first
+    Path("pale").rename("white")
+    values |= {"MODEL.WEIGHTS": "second", "UDA.TARGETS": write_pictures(Path("c"), seed=30)}
+    trainer_for({**values, "DATASETS.TEST": "white"}, "third").train()
+    assert stages_of(Path("third"))["forgetting"]["PQ_given"] == {"dark": None, "white": 0}
