@@ -56,19 +56,13 @@ def trained(data, tmp_path_factory):
 
 
 @pytest.fixture
-def frozen_vit(monkeypatch):
-    """Config values for frozen features from a tiny transformer, with fixed random weights."""
+def no_download(monkeypatch):
+    """Every timm model gets fixed random weights in place of its pretrained ones."""
     create = timm.create_model
 
     def without_download(name, **options):
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(devices=[]):
             torch.manual_seed(1)
             return create(name, **{**options, "pretrained": False})
 
     monkeypatch.setattr(timm, "create_model", without_download)
-    return {
-        "UDA.HMC.FEATURES": "frozen",
-        "UDA.HMC.FROZEN.MODEL": "test_vit",
-        "UDA.HMC.FROZEN.BLOCKS": (1, 2),
-        "UDA.HMC.FROZEN.WIDTH": 16,
-    }

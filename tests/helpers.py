@@ -1,9 +1,13 @@
 """Small inputs that several test files use."""
 
+import atexit
 import json
+import shutil
+import tempfile
 from itertools import chain
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
 
@@ -24,14 +28,24 @@ HEADS = ["mask_decoder", "detr"]
 ALL_HEADS = [*HEADS, "eomt"]
 VIT = {"UDA.VIT.NAME": "test_vit"}
 
+
+def _save_tiny_vit():
+    """A transformer with fixed random weights, in place of the download of DINOv2."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(1)
+        timm.models.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+    return folder
+
+
+# Only sizes change, and nothing is downloaded. Thresholds, precision and methods stay as shipped.
 TINY = {
     "MODEL.DEVICE": "cpu",
     "MODEL.BACKBONE.NAME": "build_unida_timm_backbone",
     "MODEL.UNIDAFORMER.WIDTH": 32,
     "MODEL.UNIDAFORMER.FEEDFORWARD_WIDTH": 32,
     "MODEL.UNIDAFORMER.NUM_QUERIES": 10,
-    "MODEL.UNIDAFORMER.SCORE_THRESHOLD": 0.1,
-    "MODEL.UNIDAFORMER.MASK_THRESHOLD": 0,
     "MODEL.UNIDAFORMER.DETR.ENCODER_LAYERS": 1,
     "MODEL.UNIDAFORMER.DETR.PRETRAINED": "",
     "MODEL.UNIDAFORMER.LOSS.NUM_POINTS": 256,
@@ -41,12 +55,12 @@ TINY = {
     "DATALOADER.NUM_WORKERS": 0,
     "SOLVER.IMS_PER_BATCH": 2,
     "SOLVER.MAX_ITER": 4,
-    "UDA.PRECISION": "float32",
     "UDA.TIMM.NAME": "test_resnet",
     "UDA.TIMM.PRETRAINED": False,
     "UDA.VIT.NAME": "",
-    "UDA.SELF_TRAINING.THRESHOLD": 0.1,
-    "UDA.HMC.FEATURES": "teacher",
+    "UDA.HMC.FROZEN.MODEL": f"local-dir:{_save_tiny_vit()}",
+    "UDA.HMC.FROZEN.BLOCKS": (1, 2),
+    "UDA.HMC.FROZEN.WIDTH": 16,
     "UDA.HMC.CENTROID_IMAGES": 3,
     "UDA.ADVERSARIAL.WIDTH": 4,
 }
@@ -69,9 +83,17 @@ TINY_FPN = {
     "MODEL.ROI_MASK_HEAD.NUM_CONV": 0,
     "MODEL.ROI_MASK_HEAD.CONV_DIM": 8,
     "MODEL.SEM_SEG_HEAD.CONVS_DIM": 32,
-    "MODEL.PANOPTIC_FPN.COMBINE.INSTANCES_CONFIDENCE_THRESH": 0.2,
     "SOLVER.BASE_LR": 0.002,
 }
+# For a test that needs segments from an untrained network, which is sure of none.
+KEEP_UNSURE = {
+    "MODEL.UNIDAFORMER.SCORE_THRESHOLD": 0.1,
+    "MODEL.UNIDAFORMER.MASK_THRESHOLD": 0,
+    "MODEL.PANOPTIC_FPN.COMBINE.INSTANCES_CONFIDENCE_THRESH": 0.2,
+    "UDA.SELF_TRAINING.THRESHOLD": 0.1,
+}
+# For a test that compares with a float32 result. By default some processors compute in bfloat16.
+FLOAT32 = {"UDA.PRECISION": "float32"}
 STOCK_FPN = "COCO-PanopticSegmentation/panoptic_fpn_R_50_1x.yaml"
 DEEPLAB = {"MODEL.META_ARCHITECTURE": "DeepLabV2"}
 NETWORKS = {

@@ -1,19 +1,19 @@
 import pytest
 import torch
 
-from tests.helpers import NETWORKS, noise, trainer_for, words, write_pictures
+from tests.helpers import KEEP_UNSURE, NETWORKS, noise, trainer_for, words, write_pictures
 from unida_d2 import hmc
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
 from unida_d2.inference.predictor import Predictor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-ON_GPU = {"MODEL.DEVICE": "cuda", "UDA.PRECISION": "auto", "UDA.MEMORY.SHARE": 0.2}
+ON_GPU = {"MODEL.DEVICE": "cuda", "UDA.MEMORY.SHARE": 0.2}
 
 
 @pytest.mark.parametrize("kind", NETWORKS)
-def test_every_network_and_method_trains_and_predicts(kind, data, frozen_vit, tmp_path):
-    values = {**data, **frozen_vit, **NETWORKS[kind], **ON_GPU, "UDA.SOURCE_ITERS": 2}
+def test_every_network_and_method_trains_and_predicts(kind, data, tmp_path):
+    values = {**data, **KEEP_UNSURE, **NETWORKS[kind], **ON_GPU, "UDA.SOURCE_ITERS": 2}
     values["UDA.TARGETS"] = data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)
     values["UDA.METHODS"] = "self_training", "dha", "distillation"
     assert trainer_for(values, tmp_path / "run").train()

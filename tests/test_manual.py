@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from detectron2.data.datasets import register_coco_panoptic_separated
 from detectron2.modeling import build_model
 from PIL import Image
 
+import unida_d2
 from tests.helpers import (
     CLASSES,
     NETWORKS,
@@ -49,10 +51,10 @@ def follow(page, settings=None):
     """Returns what the Python examples defined."""
     names = {}
     for kind, text in blocks(ROOT / page):
-        if kind == "python":
-            exec(text, names)
-        elif kind == "yaml":
+        if kind in ("python", "yaml") and text.startswith("# "):
             Path(text.split()[1]).write_text(text)
+        elif kind == "python":
+            exec(text, names)
         for arguments in commands(text) if kind == "sh" else ():
             tiny = words({"UDA.MEMORY.SHARE": 0.2, **(settings or {})})
             assert main(arguments + tiny * (arguments[0] == "train")) == 0, arguments
@@ -79,6 +81,20 @@ def test_the_readme_and_the_guides(project):
     assert names["segments"].shape == (480, 640) and "instances" in names["outputs"]
     made = ("predictions/panoptic.json", "model.onnx", "told/overlays/0.jpg", "out/instances.json")
     assert all(Path(file).is_file() for file in (*made, "run/report.html", "report.html"))
+
+
+def test_the_guide_to_extending(project, monkeypatch):
+    monkeypatch.setattr(unida_d2, "load_config", lambda file, own: load_config(file, words() + own))
+    Path("cells").mkdir()
+    shutil.copy("data/day/images/0.png", "cells")
+    np.save("cells/0.npy", street().ids.numpy() // 2)
+    trainer = follow("docs/extending.md")["trainer"]
+    assert isinstance(trainer.optimizer, torch.optim.Adam)
+    assert trainer.storage.history("adapting").latest() == 1
+    assert "loss_entropy" in Path("entropy_run/metrics.json").read_text()
+    assert all(
+        Path(x).is_file() for x in ("plain_run/model_final.pth", "own_predictions/panoptic.json")
+    )
 
 
 def test_the_panoptic_fpn_guide(project):
@@ -117,7 +133,10 @@ def test_links_commands_and_keys_exist(page):
         assert (page.parent / link).exists(), link
     for arguments in (c for kind, code in blocks(page) if kind == "sh" for c in commands(code)):
         build_parser().parse_args(arguments)
+    for path in re.findall(r"`((?:\w+/)+\w+\.py)`", text):
+        assert (ROOT / path).exists() or (ROOT / "unida_d2" / path).exists(), path
     cfg = load_config("small.yaml")
+    cfg.UDA.ENTROPY_WEIGHT = 0.0  # the guide to extending adds it
     for key in re.findall(r"\bUDA\.[A-Z_.]*[A-Z]", text):
         node = cfg
         for part in key.split("."):

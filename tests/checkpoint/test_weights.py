@@ -98,7 +98,7 @@ def test_no_code_in_a_file_is_run(name, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_timm_resnet_computes_the_same_in_detectron2s(frozen_vit):
+def test_a_timm_resnet_computes_the_same_in_detectron2s(no_download):
     network = build_network(load_config("mini_streets/panoptic_fpn_source.yaml"), CLASSES).cpu()
     load_weights("timm://resnet18", network)
     image = torch.randn(1, 3, 64, 64)

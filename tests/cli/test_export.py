@@ -8,7 +8,15 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import CATEGORIES, NETWORKS, VIT, trainer_for, write_pictures
+from tests.helpers import (
+    CATEGORIES,
+    FLOAT32,
+    KEEP_UNSURE,
+    NETWORKS,
+    VIT,
+    trainer_for,
+    write_pictures,
+)
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
 from unida_d2.export import onnx_file
@@ -33,7 +41,7 @@ def two_targets(settings, data, folder):
     targets = data["UDA.TARGETS"], write_pictures(folder / "second", seed=9)
     values = {**data, "UDA.TARGETS": targets, "UDA.SOURCE_ITERS": 30, "SOLVER.MAX_ITER": 34}
     values |= {"UDA.MEMORY.SHARE": 0.2, "SOLVER.BASE_LR": 0.004, "DATASETS.TEST": ()}
-    trainer_for({**values, **settings}, folder / "run").train()
+    trainer_for({**values, **KEEP_UNSURE, **FLOAT32, **settings}, folder / "run").train()
     return folder / "run"
 
 

@@ -131,8 +131,12 @@ class Gain(Method):
         super().__init__()
         self.value = torch.nn.Parameter(torch.tensor(cfg.UDA.GAIN))
 
+    @classmethod
+    def required_streams(cls, cfg):
+        return set()
+
     def losses(self, batch, outputs):
-        return {"loss_gain": self.value}
+        return {"loss_gain": self.value.abs()}
 """
 
 

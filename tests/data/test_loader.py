@@ -140,7 +140,8 @@ def test_a_program_that_leaves_its_loader_open_still_exits(data):
         import tests
         from tests.helpers import tiny_config
         from unida_d2 import Trainer
-        batches = iter(Trainer.build_train_loader(tiny_config({data} | {{"DATALOADER.NUM_WORKERS": 2}})))
+        cfg = tiny_config({data} | {{"DATALOADER.NUM_WORKERS": 2}})
+        batches = iter(Trainer.build_train_loader(cfg))
         next(batches)
     """
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], timeout=120)

@@ -1,8 +1,9 @@
 import pytest
 
-from tests.helpers import noise, trainer_for
+from tests.helpers import trainer_for
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.checkpoint import run_folder
+from unida_d2.data.io.images import read_picture
 from unida_d2.engine.hooks import collapse
 from unida_d2.evaluation.label_free import assess_health
 from unida_d2.inference.predictor import Predictor
@@ -52,7 +53,8 @@ def test_a_collapse_stops_the_run_and_leaves_the_last_healthy_model(adapting, tm
     with pytest.raises(UserError, match="collapsed by step 10: the share of target pixels"):
         trainer_for(settings, tmp_path).train()
     assert checkpoint.read(run_folder.find(tmp_path))["iteration"] + 1 == 8
-    assert Predictor.from_run(tmp_path)(noise().permute(1, 2, 0).numpy())["panoptic_seg"][1]
+    picture = read_picture(f"{settings['DATASETS.TRAIN']}/images/0.png")
+    assert len(Predictor.from_run(tmp_path).label(picture))
     assert (tmp_path / "report.html").exists()
 
     trainer_for({**settings, "UDA.STOP_ON_COLLAPSE": False}, tmp_path, resume=True).train()

@@ -209,7 +209,7 @@ def test_an_untrained_model_never_labels_a_target(method, trained, data, tmp_pat
             Trainer(tiny_config({**values, "OUTPUT_DIR": tmp_path / "run"})).train()
 
 
-def test_timm_weights_bring_their_input_normalisation(data, frozen_vit, tmp_path):
+def test_timm_weights_bring_their_input_normalisation(data, no_download, tmp_path):
     values = {**data, **NETWORKS["panoptic_fpn"], "MODEL.WEIGHTS": "timm://resnet18.a1_in1k"}
     cfg = Trainer(tiny_config({**values, "OUTPUT_DIR": tmp_path})).cfg
     assert cfg.INPUT.FORMAT == "RGB"

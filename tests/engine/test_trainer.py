@@ -7,7 +7,9 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import hooks
 
 from tests.helpers import (
+    FLOAT32,
     HEADS,
+    KEEP_UNSURE,
     NETWORKS,
     final_state,
     same_state,
@@ -51,7 +53,7 @@ def test_target_labels_make_no_difference(data, tmp_path):
     shutil.copytree(tmp_path / "true/images", tmp_path / "absent")
     states = [
         final_state(
-            {**data, "UDA.TARGETS": tmp_path / name, "UDA.SOURCE_ITERS": 1},
+            {**data, **KEEP_UNSURE, "UDA.TARGETS": tmp_path / name, "UDA.SOURCE_ITERS": 1},
             tmp_path / f"run_{name}",
         )
         for name in ("true", "shuffled", "absent")
@@ -59,7 +61,7 @@ def test_target_labels_make_no_difference(data, tmp_path):
     assert same_state(states[0], states[1])
     assert same_state(states[0], states[2])
     assert not same_state(
-        states[0], final_state({**data, "UDA.SOURCE_ITERS": 1}, tmp_path / "other")
+        states[0], final_state({**data, **KEEP_UNSURE, "UDA.SOURCE_ITERS": 1}, tmp_path / "other")
     )
 
 
@@ -98,11 +100,11 @@ ETM = {"UDA.METHODS": ("self_training", "dha", "distillation"), "UDA.MEMORY.KIND
         (3, NETWORKS["panoptic_fpn"]),
     ],
 )
-def test_resuming_gives_the_same_weights(stop, settings, data, frozen_vit, tmp_path):
+def test_resuming_gives_the_same_weights(stop, settings, data, tmp_path):
     values = {
         **data,
+        **KEEP_UNSURE,
         **settings,
-        **frozen_vit,
         "UDA.TARGETS": (data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)),
         "UDA.SOURCE_ITERS": 2,
         "UDA.HMC.CENTROID_EMA_SPAN": 1,
@@ -144,7 +146,13 @@ def test_a_new_run_does_not_overwrite_another(trained, data):
 
 
 def test_accumulating_gives_the_gradient_of_the_whole_batch(data, tmp_path):
-    values = {**data, **NETWORKS["deeplab"], "SOLVER.IMS_PER_BATCH": 6, "SOLVER.MAX_ITER": 1}
+    values = {
+        **data,
+        **FLOAT32,
+        **NETWORKS["deeplab"],
+        "SOLVER.IMS_PER_BATCH": 6,
+        "SOLVER.MAX_ITER": 1,
+    }
     values |= {"UDA.SOURCE_ITERS": 0, "UDA.SOLVER.OPTIMIZER": "sgd", "UDA.METHODS": "gan"}
     values |= {"UDA.FIXED_SIZE": (64, 96), "SOLVER.BASE_LR": 1}
     sizes = []

@@ -6,6 +6,7 @@ import torch
 from detectron2.utils.events import EventStorage
 
 from tests.helpers import (
+    KEEP_UNSURE,
     NETWORKS,
     final_state,
     noise,
@@ -23,6 +24,7 @@ from unida_d2.methods.advent import AdvEnt
 from unida_d2.methods.fda import restyle
 
 PARTS = {
+    **KEEP_UNSURE,
     "UDA.CRST.SHARES": (0.9, 1),
     "MODEL.UNIDAFORMER.OVERLAP_THRESHOLD": 0,
     "UDA.COLOUR.TARGET_SHARE": 1,
@@ -35,7 +37,13 @@ PARTS = {
 
 
 def started(settings, network="mask_decoder"):
-    settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 8, **NETWORKS[network], **settings}
+    settings = {
+        **KEEP_UNSURE,
+        "UDA.SOURCE_ITERS": 0,
+        "SOLVER.MAX_ITER": 8,
+        **NETWORKS[network],
+        **settings,
+    }
     cfg = tiny_config({"SEED": 0, **settings})
     model, (stage,) = (
         AdaptationModel(cfg, tiny_network(network, settings)).train(),

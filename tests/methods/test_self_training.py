@@ -6,7 +6,16 @@ import torch
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 
-from tests.helpers import CAR, SKY, noise, same_state, tiny_config, tiny_network, trainer_for
+from tests.helpers import (
+    CAR,
+    KEEP_UNSURE,
+    SKY,
+    noise,
+    same_state,
+    tiny_config,
+    tiny_network,
+    trainer_for,
+)
 from unida_d2.data.loading.loader import TrainLoader
 from unida_d2.data.loading.stages import build_stages
 from unida_d2.engine.adaptation_model import AdaptationModel
@@ -25,7 +34,7 @@ PAPER = {
 
 
 def started(settings, head="mask_decoder"):
-    settings = {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 40, **settings}
+    settings = {**KEEP_UNSURE, "UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 40, **settings}
     cfg = tiny_config(settings)
     model, (stage,) = (
         AdaptationModel(cfg, tiny_network(head, settings)).train(),
@@ -84,22 +93,22 @@ def test_a_teacher_that_keeps_nothing_is_harmless_and_reported(data, tmp_path, c
 
 
 @pytest.mark.parametrize(("steps", "cached"), [(3, 0), (4, 3)])
-def test_features_are_cached_only_if_an_epoch_follows(steps, cached, data, frozen_vit, tmp_path):
-    values = {**data, **frozen_vit, "UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 1 + steps}
+def test_features_are_cached_only_if_an_epoch_follows(steps, cached, data, tmp_path):
+    values = {**data, "UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 1 + steps}
     trainer = trainer_for(values, tmp_path)
     trainer.train()
     assert len(trainer.adaptation.methods["self_training"].calibrator.frozen.cache) == cached
 
 
-def test_the_ranks_share_the_limit_of_the_cache(frozen_vit, monkeypatch):
+def test_the_ranks_share_the_limit_of_the_cache(monkeypatch):
     monkeypatch.setattr(comm, "get_world_size", lambda: 4)
-    cfg = tiny_config({**frozen_vit, "UDA.HMC.FROZEN.CACHE_MB": 8})
+    cfg = tiny_config({"UDA.HMC.FROZEN.CACHE_MB": 8})
     assert FrozenFeatures(cfg).cache_bytes == 2 * 2**20
 
 
-@pytest.mark.parametrize("frozen", [False, True])
-def test_the_papers_settings_start_and_move_the_centroids(frozen, data, frozen_vit):
-    model, method, stage, batch = started({**data, **PAPER, **(frozen_vit if frozen else {})})
+@pytest.mark.parametrize("features", ["teacher", "frozen"])
+def test_the_papers_settings_start_and_move_the_centroids(features, data):
+    model, method, stage, batch = started({**data, **PAPER, "UDA.HMC.FEATURES": features})
     centroids = method.calibrator.centroids
     before = centroids.means.clone()
     assert centroids.seen.any()
@@ -111,9 +120,9 @@ def test_the_papers_settings_start_and_move_the_centroids(frozen, data, frozen_v
     assert not torch.equal(centroids.means, before)
 
 
-def test_frozen_features_are_capped_cached_and_not_stored(frozen_vit):
+def test_frozen_features_are_capped_cached_and_not_stored():
     features = FrozenFeatures(
-        tiny_config({**frozen_vit, "UDA.HMC.FROZEN.MAX_PATCHES": 200, "UDA.HMC.FROZEN.CACHE_MB": 1})
+        tiny_config({"UDA.HMC.FROZEN.MAX_PATCHES": 200, "UDA.HMC.FROZEN.CACHE_MB": 1})
     )
     features.fit([noise()])
     assert features(noise(64, 96)).shape == (16, 8, 12)

@@ -7,7 +7,16 @@ import pytest
 import torch
 from detectron2.modeling import PanopticFPN, build_model
 
-from tests.helpers import CLASSES, NETWORKS, VIT, noise, same_state, tiny_config, tiny_network
+from tests.helpers import (
+    CLASSES,
+    KEEP_UNSURE,
+    NETWORKS,
+    VIT,
+    noise,
+    same_state,
+    tiny_config,
+    tiny_network,
+)
 from unida_d2.continual.memory import Memory, MemorySpec
 from unida_d2.modeling import as_network, build_network
 from unida_d2.modeling.wrappers.panoptic_fpn import with_class_counts
@@ -123,7 +132,7 @@ def test_threads_in_different_domains_get_the_results_of_one_thread(kind):
 
 
 def test_threads_do_not_wait_for_each_other_without_memories():
-    network, both_inside = tiny_network("panoptic_fpn").eval(), Barrier(2, timeout=20)
+    network, both_inside = tiny_network("panoptic_fpn", KEEP_UNSURE).eval(), Barrier(2, timeout=20)
     network.roi_heads.box_head.register_forward_hook(lambda *_: [both_inside.wait(), None][1])
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: network.predict(noise(), (64, 96)), range(2))
@@ -131,7 +140,7 @@ def test_threads_do_not_wait_for_each_other_without_memories():
 
 
 def test_threads_that_predict_in_training_mode_leave_the_mode_alone():
-    network = tiny_network("panoptic_fpn", {"MODEL.RESNETS.NORM": "FrozenBN"})
+    network = tiny_network("panoptic_fpn", {**KEEP_UNSURE, "MODEL.RESNETS.NORM": "FrozenBN"})
     expected = network.predict(noise(), (64, 96))
     with ThreadPoolExecutor(3) as pool:
         labels = list(pool.map(lambda _: network.predict(noise(), (64, 96)), range(12)))

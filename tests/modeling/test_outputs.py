@@ -4,7 +4,7 @@ import torch
 from detectron2.data import MetadataCatalog
 from detectron2.utils.visualizer import Visualizer
 
-from tests.helpers import CLASSES, NETWORKS, ROAD, noise, street, tiny_network
+from tests.helpers import CLASSES, KEEP_UNSURE, NETWORKS, ROAD, noise, street, tiny_network
 from unida_d2.modeling.postprocess import detectron2_outputs
 from unida_d2.structures import UNKNOWN, Classes
 
@@ -19,7 +19,7 @@ ROAD_BIAS = {
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_confidence_is_zero_exactly_where_the_label_is_unknown(kind):
-    network, partly_known = tiny_network(kind), False
+    network, partly_known = tiny_network(kind, KEEP_UNSURE), False
     if kind == "detr":  # its masks start empty
         network.head.mask_head.to_logit.bias.data.zero_()
     output = network.run([noise()])

@@ -10,6 +10,8 @@ from detectron2.utils.events import EventStorage
 from tests.helpers import (
     CAR,
     CLASSES,
+    FLOAT32,
+    KEEP_UNSURE,
     NETWORKS,
     ROAD,
     SKY,
@@ -39,7 +41,8 @@ def storage():
 
 @pytest.mark.parametrize("settings", [{}, CASCADE])
 def test_predictions_are_those_of_the_stock_model(settings):
-    settings = {**FPN, **settings, "MODEL.PANOPTIC_FPN.COMBINE.STUFF_AREA_LIMIT": 1}
+    settings = {**FPN, **KEEP_UNSURE, **FLOAT32, **settings}
+    settings |= {"MODEL.PANOPTIC_FPN.COMBINE.STUFF_AREA_LIMIT": 1}
     ours, image = tiny_network(settings=settings), noise()
     with torch.no_grad():
         for _ in range(30):  # until BatchNorm's statistics fit

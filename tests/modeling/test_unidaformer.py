@@ -5,7 +5,16 @@ from detectron2.modeling import build_model
 from detectron2.utils.visualizer import Visualizer
 from safetensors.torch import save_file
 
-from tests.helpers import ALL_HEADS, CLASSES, HEADS, noise, street, tiny_config, tiny_network
+from tests.helpers import (
+    ALL_HEADS,
+    CLASSES,
+    HEADS,
+    KEEP_UNSURE,
+    noise,
+    street,
+    tiny_config,
+    tiny_network,
+)
 from unida_d2.data.io.images import read_picture
 from unida_d2.evaluation.quality import Tally
 from unida_d2.inference.predictor import Predictor
@@ -51,7 +60,7 @@ def test_any_backbone_trains(head, backbone, data):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_network_contract(head, precision):
     network, images = (
-        tiny_network(head, {"UDA.PRECISION": precision}).eval(),
+        tiny_network(head, {**KEEP_UNSURE, "UDA.PRECISION": precision}).eval(),
         [noise(), noise(128, 64)],
     )
     output = network.run(images)

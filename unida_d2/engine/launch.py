@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from ..utils.allocator import reuse_freed_memory
-from ..utils.compat import make_local_group
+from ..utils.compat import make_local_group, quiet_all_gather
 from ..utils.errors import UserError
 from .hooks.termination import INTERRUPTED, TERMINATED
 
@@ -104,6 +104,7 @@ def _run_rank(local_rank: int, job: Job, cluster: Cluster, on_gpus: bool, thread
 
 def _in_group(job: Job, per_machine: int) -> None:
     make_local_group(per_machine)
-    job()
+    with quiet_all_gather():
+        job()
     dist.barrier()
     dist.destroy_process_group()

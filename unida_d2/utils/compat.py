@@ -54,6 +54,14 @@ def quiet_meshgrid() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def quiet_all_gather() -> Iterator[None]:
+    """`comm.all_gather` of the 2021 release uses a storage class that torch warns of."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TypedStorage is deprecated")
+        yield
+
+
 def make_local_group(per_machine: int) -> None:
     """What `launch` does for `comm.get_local_rank`. The 2021 release has no call for it."""
     import torch.distributed as dist
