@@ -1,8 +1,23 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import pytest
 import torch
+from detectron2.data import build_detection_train_loader
+from detectron2.engine import DefaultTrainer
 
-from tests.helpers import KEEP_UNSURE, NETWORKS, noise, trainer_for, words, write_pictures
-from unida_d2 import hmc
+from tests.helpers import (
+    KEEP_UNSURE,
+    NETWORKS,
+    noise,
+    tiny_config,
+    trainer_for,
+    words,
+    write_pictures,
+)
+from unida_d2 import HMCHook, PanopticMapper, Trainer, hmc
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
 from unida_d2.inference.predictor import Predictor
@@ -35,3 +50,36 @@ def test_two_gpus(data, tmp_path):
     values = {**data, **ON_GPU, "SOLVER.IMS_PER_BATCH": 4, "OUTPUT_DIR": tmp_path}
     assert main(["train", "--config-file", "resnet18.yaml", "--num-gpus", "2", *words(values)]) == 0
     assert (tmp_path / "results.json").is_file()
+
+
+def test_a_memory_from_a_cpu_predicts_on_a_gpu(trained, data, tmp_path):
+    values = {**data, "MODEL.WEIGHTS": trained, "UDA.MEMORY.SHARE": 0.2}
+    trainer_for(
+        {**values, "UDA.TARGETS": write_pictures(tmp_path / "fog", seed=9)}, tmp_path / "run"
+    ).train()
+    picture = read_picture(f"{data['DATASETS.TRAIN']}/images/0.png")
+    a, b = (Predictor.from_run(tmp_path / "run", x, "fog").label(picture) for x in ("cpu", "cuda"))
+    assert len(a) and (a.class_map() == b.class_map().cpu()).float().mean() > 0.98
+
+
+def test_a_run_with_loader_workers_exits_when_it_is_done(data, tmp_path):
+    values = {**data, **ON_GPU, "DATALOADER.NUM_WORKERS": 2, "OUTPUT_DIR": tmp_path}
+    script = Path(__file__).parents[1] / "train_net.py"
+    command = [sys.executable, script, "--config-file", "resnet18.yaml", *words(values)]
+    subprocess.run(command, check=True, timeout=200)
+    assert time.time() - (tmp_path / "report.html").stat().st_mtime < 30
+
+
+def test_the_hmc_hook_works_under_detectron2s_amp_trainer(data, tmp_path):
+    class Plain(DefaultTrainer):
+        build_lr_scheduler = Trainer.build_lr_scheduler
+
+        @classmethod
+        def build_train_loader(cls, cfg):
+            return build_detection_train_loader(cfg, mapper=PanopticMapper(cfg))
+
+    values = {**data, **KEEP_UNSURE, **ON_GPU, "SOLVER.AMP.ENABLED": True, "DATASETS.TEST": ()}
+    trainer = Plain(tiny_config({**values, "UDA.SOURCE_ITERS": 2, "OUTPUT_DIR": tmp_path}))
+    trainer.register_hooks([HMCHook(trainer.cfg, trainer.model)])
+    trainer.train()
+    assert trainer.storage.history("loss_dice_target").latest() > 0
