@@ -68,12 +68,12 @@ def test_superpixel_grows_into_a_gap():
     assert torch.equal(label.ids, street().ids)
 
 
-@pytest.mark.parametrize(("reach", "lost"), [(0, 3), (1, 2), (3, 0)])
-def test_a_class_that_wins_within_reach_is_not_vetoed(reach, lost):
+@pytest.mark.parametrize(("radius", "lost"), [(0, 3), (1, 2), (3, 0)])
+def test_a_class_that_wins_within_the_radius_is_kept(radius, lost):
     truth = PanopticLabel.of(1 + (torch.arange(32)[:, None] >= 16).expand(32, 32), [SKY, ROAD])
     ids = truth.ids.clone()
     ids[16:19] = 1
-    evidence = evidence_of(truth, Rules(fill=False, reach=reach))
+    evidence = evidence_of(truth, Rules(fill=False, keep_radius=radius))
     label = calibrate(predicted(ids, [SKY, ROAD]), evidence, ["pixel"])
     assert (label.ids == 0).sum() == 32 * lost
 

@@ -12,7 +12,7 @@ from ..data import register_builtin  # noqa: F401  (fills the catalogs)
 from ..data.catalog import datasets_named
 from ..data.check.survey import Survey, contact_sheet, survey
 from ..utils.errors import UserError, handle_errors
-from ..utils.files import atomic_write, digest
+from ..utils.files import digest, write_jpeg
 from .console import log_to_console
 
 logger = logging.getLogger(__name__)
@@ -73,8 +73,7 @@ def _show(found: Survey, output: Path) -> None:
         print(_class_table(found))
     words = re.sub(r"\W+", "_", found.name)[-50:].strip("_")
     sheet = output / f"{words}-{digest([found.name])[:6]}.jpg"
-    with atomic_write(sheet) as partial:
-        contact_sheet(found).save(partial, "JPEG", quality=90)
+    write_jpeg(sheet, contact_sheet(found), quality=90)
     print(f"Contact sheet: {sheet}\n")
 
 

@@ -11,13 +11,13 @@ from ..utils.errors import UserError
 
 
 def import_files(files: Sequence[Path]) -> None:
-    """Register this package's parts, and then import each file, once per process.
+    """Import each file once per process, after this package's own registrations.
 
     A file becomes a module of its own name, with its folder on `sys.path`. So it can import its
     neighbours, and a loader's worker process can find the classes that it defines.
     """
-    register_all()
     for file in map(Path.resolve, files):
+        register_all()
         spec = spec_from_file_location(file.stem, file)
         if not file.is_file() or spec is None or spec.loader is None:
             raise UserError(f"--import {file}: no such Python file")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import __version__
 from ..utils.allocator import reuse_freed_memory
+from ..utils.compat import import_detectron2
 from ..utils.errors import UserError
 from .imports import import_files
 
@@ -166,8 +167,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:  # argparse gives `opts` only the first unbroken run of values
         args.opts += rest
     try:
-        if args.command != "report" or args.imports:
-            import_files(args.imports)
+        if args.command != "report":
+            import_detectron2()
+        import_files(args.imports)
         reuse_freed_memory()
         import_module(f"{__package__}.{args.command}").run(args)
     except (UserError, OSError) as error:

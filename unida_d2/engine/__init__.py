@@ -1,5 +1,5 @@
 """The trainer, its loop and its hooks."""
 
-from ..utils.compat import import_detectron2
+from .. import register_all
 
-import_detectron2()  # a new process of a distributed run starts with this package
+register_all()  # a new process of a distributed run starts with this package

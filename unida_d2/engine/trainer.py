@@ -19,6 +19,7 @@ from detectron2.engine import DefaultTrainer, HookBase, TrainerBase
 from detectron2.engine import hooks as stock_hooks
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
+from detectron2.utils.logger import setup_logger
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -62,6 +63,8 @@ class Trainer(DefaultTrainer):
 
     def __init__(self, cfg: CfgNode) -> None:
         TrainerBase.__init__(self)  # DefaultTrainer's constructor fixes the loop and checkpointer
+        if not logger.hasHandlers():
+            setup_logger(name="unida_d2", distributed_rank=comm.get_rank())
         self.folder = Path(output_dir(cfg))
         self._newest = run_folder.read_newest(self.folder)
         resumed = self._newest[1] if self._newest else None

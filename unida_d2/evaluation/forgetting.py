@@ -61,7 +61,7 @@ def match_test_sets(history: History, digests: Mapping[str, str]) -> History:
 
 
 def _value(row: dict[str, Any], dataset: str, metric: str) -> float | None:
-    """Before there is any memory, it makes no difference whether the domain is given."""
+    """Return a score. A model without memories has no "_given" one, so the plain one serves."""
     scores = row["scores"].get(dataset, {})
     value: float | None = scores.get(metric, scores.get(metric.removesuffix("_given")))
     return value

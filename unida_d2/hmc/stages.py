@@ -29,7 +29,7 @@ class Rules:
     union: bool = False
     keep_share: float = 0.1
     fill: bool = True
-    reach: int = 0  # UDA.HMC.KEEP_RADIUS
+    keep_radius: int = 0
     superpixel_size: int = 8
     compactness: float = 20.0
 
@@ -68,10 +68,10 @@ class Evidence:
         return resample(scores[0].permute(1, 2, 0).max(2).indices, (height, width))
 
     def is_near(self, classes: Tensor) -> Tensor:
-        """Return whether each of the (H, W) `classes` wins a cell within `rules.reach` cells."""
+        """Return whether each of the (H, W) `classes` wins a cell within `keep_radius` cells."""
         count, height, width = self.cell_scores.shape
         wins = F.one_hot(self.cell_scores.argmax(0), count + 1).permute(2, 0, 1).float()
-        near = F.max_pool2d(wins, 2 * self.rules.reach + 1, 1, self.rules.reach) > 0
+        near = F.max_pool2d(wins, 2 * self.rules.keep_radius + 1, 1, self.rules.keep_radius) > 0
         cells = torch.arange(height * width, device=classes.device).view(height, width)
         cells = resample(cells, (classes.shape[0], classes.shape[1]))
         return look_up(near.flatten(), torch.add(cells, classes, alpha=height * width))
@@ -121,7 +121,7 @@ def pixel(label: PanopticLabel, evidence: Evidence) -> PanopticLabel:
     lost = look_up(
         vetoed.flatten(), torch.add(classes, evidence.superpixels, alpha=vetoed.shape[1])
     )
-    if rules.reach:
+    if rules.keep_radius:
         lost &= ~evidence.is_near(classes)
     label = label.mask_out(lost)
     if not rules.fill or not evidence.centroids.seen.any():

@@ -21,7 +21,7 @@ class Chart:
 
 
 def chart(title: str, note: str, curves: Mapping[int, Curve]) -> Chart | None:
-    """From 0 to the highest value. None if no run has the curve."""
+    """Lay out curves on an axis from 0 to their highest value. Return None if all are empty."""
     lines = {run: points for run, curve in curves.items() if (points := _thinned(curve))}
     if not lines:
         return None

@@ -1,6 +1,5 @@
 """The pictures that a run keeps for its report: examples/<target>/<picture>-<column>.jpg."""
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..utils.files import atomic_write, write_text
+from ..utils.files import write_jpeg, write_text
 
 FOLDER = "examples"
 PICTURE, BEFORE, AFTER = "picture", "before", "after"
@@ -34,10 +33,7 @@ def describe(
 
 def save(run: Path, target: int, row: int, drawings: Mapping[str, Image.Image]) -> None:
     for column, drawing in drawings.items():
-        jpeg = io.BytesIO()  # writing to a file itself, Pillow can miss a full disk
-        drawing.save(jpeg, "JPEG", quality=80)
-        with atomic_write(_folder(run, target) / f"{row}-{column}.jpg") as partial:
-            partial.write_bytes(jpeg.getvalue())
+        write_jpeg(_folder(run, target) / f"{row}-{column}.jpg", drawing, quality=80)
 
 
 def example_pictures(run: Path) -> list[Path]:

@@ -69,7 +69,7 @@ def _charts(runs: list[Run], titles: dict[str, tuple[str, str]]) -> list[charts.
 
 
 def _scores(runs: list[Run]) -> dict[str, list[tuple[str, list[dict[str, Any]]]]]:
-    """Per test set, rows of a title and each run's figures."""
+    """Return a table for each test set. A row is a title and each run's scores."""
     tables = {}
     for dataset in dict.fromkeys(name for run in runs for name in (*run.after, *run.before)):
         pairs = [[_flat(side.get(dataset, {})) for side in (r.before, r.after)] for r in runs]
@@ -97,7 +97,7 @@ def _cell(
 
 
 def _class_shares(runs: list[Run]) -> dict[str, list[tuple[float | None, float | None]]]:
-    """Per class and run: its percentage of the pseudo-labels in the first and the last tenth."""
+    """Return each class's percentage of the pseudo-labels in each run's first and last tenth."""
 
     def ends(run: Run, name: str) -> tuple[float | None, float | None]:
         values = [100 * value for _, value in sorted(run.curves.get(_SHARE + name, {}).items())]

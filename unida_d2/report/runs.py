@@ -63,7 +63,7 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _curves(path: Path) -> dict[str, Curve]:
-    """A resumed run repeats steps, and the later line counts. A kill may have cut a line short."""
+    """Read metrics.json. Of a repeated step the later line counts, and a cut line is skipped."""
     curves: dict[str, Curve] = defaultdict(dict)
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValueError, KeyError):

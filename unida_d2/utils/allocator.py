@@ -7,9 +7,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, which must clear the pages for the next.
+    """Make glibc keep freed memory for later tensors.
 
-    On a CPU, that is a sixth of a training step.
+    By default it returns each large block to the system, which must clear the pages again. On a
+    CPU, that takes a sixth of a training step.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -11,7 +11,7 @@ from .errors import UserError
 
 
 def import_detectron2() -> None:
-    """Import Detectron2, also under a torch that has no `torch.jit.script` (2.16 and later).
+    """Make Detectron2 importable, also under a torch without `torch.jit.script` (2.16 and later).
 
     fvcore and Detectron2 compile a few functions with it while they are imported. Those functions
     work uncompiled, so a stand-in returns them unchanged, and is removed afterwards.
@@ -21,19 +21,18 @@ def import_detectron2() -> None:
             "Detectron2 is missing; install it with: conda install -c conda-forge detectron2"
         )
     jit = import_module("torch.jit")
-    missing = not hasattr(jit, "script")
-    if missing:
-        vars(jit)["script"] = lambda function: function
+    if hasattr(jit, "script"):
+        return
+    vars(jit)["script"] = lambda function: function
     try:
         import_module("detectron2.modeling")
     finally:
-        if missing:
-            del vars(jit)["script"]
+        del vars(jit)["script"]
 
 
 @contextmanager
 def quiet_iopath() -> Iterator[None]:
-    """iopath's telemetry fails on the first file opened, and logs a harmless traceback."""
+    """Hide the harmless traceback that iopath's telemetry logs for the first file opened."""
 
     def wanted(record: logging.LogRecord) -> bool:
         return "telemetry" not in record.getMessage()
@@ -48,7 +47,7 @@ def quiet_iopath() -> Iterator[None]:
 
 @contextmanager
 def quiet_meshgrid() -> Iterator[None]:
-    """The anchor generator calls `torch.meshgrid` in a way that torch warns of."""
+    """Hide torch's warning about how the anchor generator calls `torch.meshgrid`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.meshgrid")
         yield
@@ -56,14 +55,14 @@ def quiet_meshgrid() -> Iterator[None]:
 
 @contextmanager
 def quiet_all_gather() -> Iterator[None]:
-    """`comm.all_gather` of the 2021 release uses a storage class that torch warns of."""
+    """Hide torch's warning about the storage class in the 2021 release's `comm.all_gather`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "TypedStorage is deprecated")
         yield
 
 
 def make_local_group(per_machine: int) -> None:
-    """What `launch` does for `comm.get_local_rank`. The 2021 release has no call for it."""
+    """Create the process group that `comm.get_local_rank` needs, as `launch` does."""
     import torch.distributed as dist
     from detectron2.utils import comm
 

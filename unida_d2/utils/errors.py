@@ -1,4 +1,4 @@
-"""Errors that the user can mend. The command line prints them as one line."""
+"""Errors that the user can fix. The command line prints them as one line."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator
@@ -17,7 +17,7 @@ def check_choice(key: str, value: object, choices: Collection[str]) -> None:
 
 @contextmanager
 def as_user_error(subject: object, *kinds: type[Exception]) -> Iterator[None]:
-    """ErrorHandler a library's errors of these kinds as the fault of `subject`, on one line."""
+    """Turn errors of these kinds into a one-line `UserError` that names `subject`."""
     try:
         yield
     except kinds as error:
@@ -36,7 +36,7 @@ def raise_error(problem: UserError) -> None:
 
 @contextmanager
 def handle_errors(report: ErrorHandler) -> Iterator[None]:
-    """Hand a problem in this block to `report`, and carry on after the block."""
+    """Pass a `UserError` in this block to `report`, and continue after the block."""
     try:
         yield
     except UserError as problem:
@@ -45,5 +45,5 @@ def handle_errors(report: ErrorHandler) -> Iterator[None]:
 
 @cache
 def log_once(message: str, level: int = logging.INFO) -> None:
-    """For what is noticed each time that a dataset is listed."""
+    """Log a message once per process, however often its cause recurs."""
     logging.getLogger(__name__).log(level, "%s", message)

@@ -1,11 +1,14 @@
 """Atomic file writes, the cache folder, and fingerprints of files."""
 
 import hashlib
+import io
 import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+from PIL import Image
 
 from .errors import as_user_error
 
@@ -39,6 +42,13 @@ def atomic_write(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_jpeg(path: Path, picture: Image.Image, quality: int) -> None:
+    encoded = io.BytesIO()  # writing to a file itself, Pillow can miss a full disk
+    picture.save(encoded, "JPEG", quality=quality)
+    with atomic_write(path) as partial:
+        partial.write_bytes(encoded.getvalue())
 
 
 def cache_root() -> Path:

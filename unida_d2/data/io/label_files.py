@@ -9,7 +9,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,7 @@ import numpy as np
 
 from ...utils.errors import UserError
 from ...utils.files import stamp
+from ...utils.sequences import spread
 from .decoding import open_pages
 
 _WORDS = (
@@ -139,7 +140,7 @@ def _unnamed_labels(folder: Path, by_stem: dict[str, list[str]]) -> list[str]:
             if not name.lower().endswith(_JPEG):
                 groups[name.rpartition("/")[0], name.rpartition(".")[2]][name] = names[index - 1]
     found: list[str] = []
-    for partners in _spread(list(groups.values()), 2 * _SAMPLED_FILES):
+    for partners in spread(list(groups.values()), 2 * _SAMPLED_FILES):
         name, partner = next(iter(partners.items()))
         if _look(folder, name) is _Look.LABEL and _look(folder, partner) is _Look.PICTURE:
             found += partners
@@ -153,7 +154,7 @@ def _group_by_look(folder: Path, names: list[str]) -> Iterator[tuple[list[str], 
         by_parent[name.rpartition("/")[0]].append(name)
     groups = list(by_parent.values())
     each = -(-_SAMPLED_FILES // len(groups))
-    sample = [name for group in _spread(groups, _SAMPLED_FOLDERS) for name in _spread(group, each)]
+    sample = [name for group in spread(groups, _SAMPLED_FOLDERS) for name in spread(group, each)]
     looks = [_look(folder, name) for name in sample]
     looks = [look for look in looks if look is not _Look.UNREADABLE] or looks
     unanimous = len(set(looks)) == 1
@@ -162,12 +163,6 @@ def _group_by_look(folder: Path, names: list[str]) -> Iterator[tuple[list[str], 
     else:
         for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
             yield from _group_by_look(folder, [name for group in half for name in group])
-
-
-def _spread[T](items: Sequence[T], count: int) -> list[T]:
-    """Up to `count` items at even intervals."""
-    count = min(count, len(items))
-    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
 def _look(folder: Path, name: str) -> _Look:

@@ -89,7 +89,7 @@ class Calibrator(nn.Module):
                 union=keys.GROW == "union",
                 keep_share=keys.KEEP_SHARE,
                 fill=keys.FILL,
-                reach=keys.KEEP_RADIUS,
+                keep_radius=keys.KEEP_RADIUS,
                 superpixel_size=keys.SUPERPIXEL_SIZE,
                 compactness=keys.COMPACTNESS,
             ),

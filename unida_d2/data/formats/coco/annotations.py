@@ -63,6 +63,8 @@ def load(layout: Layout, report: ErrorHandler = raise_error) -> tuple[list[Recor
         content = read_json(layout.json_file)
         if not isinstance(content, dict):
             raise ValueError("not COCO panoptic: expected 'categories' and 'annotations' in it")
+        if isinstance(info := content.get("info"), dict) and info.get("partial") is True:
+            log_once(f"{layout.json_file}: `predict` did not finish this file", logging.WARNING)
         reader, records = _Reader(layout, content["categories"]), []
         for image, annotation in _pairs(content):
             name = image.get("file_name") or annotation.get("file_name") or image.get("id")
