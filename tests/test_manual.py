@@ -91,6 +91,7 @@ def test_the_guide_to_extending(project, monkeypatch):
     trainer = follow("docs/extending.md")["trainer"]
     assert isinstance(trainer.optimizer, torch.optim.Adam)
     assert trainer.storage.history("adapting").latest() == 1
+    assert "loss_dice_target" in Path("teacher_run/metrics.json").read_text()
     assert "loss_entropy" in Path("entropy_run/metrics.json").read_text()
     assert all(
         Path(x).is_file() for x in ("plain_run/model_final.pth", "own_predictions/panoptic.json")

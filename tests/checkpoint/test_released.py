@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
-from tests.helpers import write_pictures
+from tests.helpers import same_state, write_pictures
 from unida_d2 import Predictor, Trainer, load_config
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.checkpoint.contents import stored_config, stored_network
@@ -70,6 +71,21 @@ def test_a_stopped_run_ends_where_the_whole_one_did(config, version):
             torch.cat([(x[k] - theirs[k]).flatten() for k in keys]) for x in (start, ours)
         )
         assert error.norm() < 0.02 * moved.norm()  # processors round differently
+
+
+@pytest.mark.parametrize("version", [2], indirect=True)
+def test_keys_that_it_ignored_stay_ignored_however_often_it_resumes(version):
+    stored = torch.load("stopped/model_0000205.pth")
+    config = yaml.safe_load(stored["config"])
+    config["SOLVER"] |= {"BIAS_LR_FACTOR": 2.0, "REFERENCE_WORLD_SIZE": 2}
+    torch.save({**stored, "config": yaml.safe_dump(config)}, "stopped/model_0000205.pth")
+    words = "--resume OUTPUT_DIR stopped SOLVER.BIAS_LR_FACTOR 2 SOLVER.REFERENCE_WORLD_SIZE 2"
+    states = []
+    for _ in range(2):
+        assert train("mine.yaml", *words.split(), "SOLVER.CHECKPOINT_PERIOD", "1") == 0
+        states.append(checkpoint.read("stopped/model_final.pth")["trainer"]["model"])
+        Path("stopped/model_final.pth").unlink()
+    assert same_state(*states)
 
 
 def test_its_config_trains_with_the_schedule_that_it_had(version):

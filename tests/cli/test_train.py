@@ -92,11 +92,13 @@ def test_the_demo_prints_scores_saves_pictures_and_spares_other_files(tmp_path, 
     assert "before adaptation" in capsys.readouterr().out
     assert (tmp_path / "demo/before_after.png").is_file()
     (tmp_path / "demo/data/own").mkdir()
-    (tmp_path / "demo/data/own/x.txt").touch()
+    mine = [tmp_path / "demo" / name for name in ("data/own/0001.png", "run/notes.txt")]
+    for path in mine:
+        path.touch()
     assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "2"]) == 0
-    (tmp_path / "demo/run/notes.txt").touch()
+    (tmp_path / "demo/data/dusk_train/mine.png").touch()
     assert main(["demo", "--output", str(tmp_path / "demo"), "SOLVER.MAX_ITER", "2"]) == 1
-    assert all((tmp_path / "demo" / x).exists() for x in ("data/own/x.txt", "run/notes.txt"))
+    assert all(path.exists() for path in (*mine, tmp_path / "demo/run/model_final.pth"))
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):

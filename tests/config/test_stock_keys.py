@@ -85,11 +85,12 @@ def test_amp_is_mixed_precision_or_says_why_not(data, tmp_path, caplog):
     assert mixed != ("has no bfloat16" in caplog.text)
 
 
-def test_the_reference_world_size_scales_the_whole_schedule(data, tmp_path):
+def test_the_reference_world_size_scales_the_whole_schedule(data, tmp_path, caplog):
     values = {**data, "SOLVER.REFERENCE_WORLD_SIZE": 2, "SOLVER.IMS_PER_BATCH": 4}
     trainer = trainer_for({**values, "UDA.SOURCE_ITERS": 3}, tmp_path)
     assert [stage.steps for stage in trainer.stages] == [range(6), range(6, 8)]
     assert trainer.cfg.SOLVER.IMS_PER_BATCH == 2
+    assert "does not read" not in caplog.text
 
 
 def test_expected_results_are_verified(trained, data, tmp_path):

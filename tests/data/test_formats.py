@@ -1,5 +1,7 @@
 """A label format that a user adds, and the choice of a split."""
 
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -114,3 +116,12 @@ def test_each_split_finds_its_own_folder_and_guesses_are_counted(tmp_path, caplo
     files = [record["file_name"] for record in labelled_records(f"{tmp_path}@val")]
     assert files == [str(tmp_path / f"images/validation/{n}.png") for n in range(2)]
     assert "2 file names were guessed" in caplog.text
+
+
+def test_labels_are_converted_again_after_an_edit_of_the_format(tmp_path, monkeypatch):
+    (tmp_path / "format.py").write_text("one")
+    monkeypatch.setattr(sys.modules[ArraySet.__module__], "__file__", str(tmp_path / "format.py"))
+    frame = Frame("x", "x.png", ())
+    before = list(ArraySet(tmp_path, CLASSES).stamps(frame))
+    (tmp_path / "format.py").write_text("another")
+    assert list(ArraySet(tmp_path, CLASSES).stamps(frame)) != before

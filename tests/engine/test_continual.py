@@ -2,8 +2,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from tests.helpers import (
@@ -17,6 +20,7 @@ from tests.helpers import (
     write_pictures,
 )
 from unida_d2.checkpoint import file as checkpoint
+from unida_d2.data.fingerprint import fingerprint, overlap
 from unida_d2.evaluation.forgetting import tables
 from unida_d2.inference.predictor import Predictor
 from unida_d2.utils.errors import UserError
@@ -147,9 +151,11 @@ def test_a_domain_is_known_by_its_pictures(adapted, tmp_path, monkeypatch):
         trainer_for({**adapted, "UDA.TARGETS": "dark", "DATASETS.TEST": ()}, "run")
 
 
-def test_a_folder_that_has_grown_is_still_its_domain(adapted):
-    write_pictures(Path("dark/images/more"), 5)
-    trainer = trainer_for({**adapted, "UDA.TARGETS": "dark", "DATASETS.TEST": ()}, "run")
+@pytest.mark.parametrize(("name", "added"), [("dark", 20), ("first/../dark", 20), ("renamed", 3)])
+def test_a_folder_that_has_grown_is_still_its_domain(name, added, adapted):
+    write_pictures(Path("dark/images/more"), added)
+    Path("renamed").symlink_to("dark")
+    trainer = trainer_for({**adapted, "UDA.TARGETS": name, "DATASETS.TEST": ()}, "run")
     assert [stage.target for stage in trainer.stages] == ["dark"]
 
 
@@ -171,8 +177,42 @@ def test_scores_outlast_a_run_without_test_sets_and_a_renamed_one(adapted):
     first = stages_of(Path("first"))["stages"]
     values = {**adapted, "UDA.TARGETS": write_pictures(Path("b"), seed=20), "DATASETS.TEST": ()}
     trainer_for(values, "second").train()
-    assert stages_of(Path("second"))["stages"][:3] == first
+    assert stages_of(Path("second"))["stages"][:3] == [*first[:2], {**first[2], "continued": True}]
     Path("pale").rename("white")
     values |= {"MODEL.WEIGHTS": "second", "UDA.TARGETS": write_pictures(Path("c"), seed=30)}
     trainer_for({**values, "DATASETS.TEST": "white"}, "third").train()
     assert stages_of(Path("third"))["forgetting"]["PQ_given"]["white"] == 0
+
+
+def test_a_change_of_domain_does_not_hide_a_loss():
+    course = ("source", 9, "source"), ("night", 5, "night"), ("darker", 1, "darker")
+    history = [{"stage": s, "scores": {"a": {"PQ": pq, "domain": own}}} for s, pq, own in course]
+    assert tables(history)["PQ"]["forgetting"] == {"a": 0}  # its own target was still to come
+    history[1]["continued"] = True
+    assert tables(history)["PQ"]["forgetting"] == {"a": -4}
+
+
+def test_adapting_to_a_target_again_adds_one_row_and_keeps_stated_domains(adapted):
+    values = {**adapted, "UDA.TARGETS": "dark/", "UDA.TEST_DOMAINS": [("pale", "dark/")]}
+    assert trainer_for(values, "second").train()["pale"]["domains"]["own"] == "dark"
+    values = {
+        **adapted,
+        "MODEL.WEIGHTS": "second",
+        "UDA.TARGETS": write_pictures(Path("c"), seed=30),
+    }
+    assert trainer_for(values, "third").train()["pale"]["domains"]["own"] == "dark"
+    stages = [row["stage"] for row in stages_of(Path("third"))["stages"]]
+    assert stages == ["source", "dark", "pale", "dark", "c"]
+
+
+def test_source_steps_on_a_model_with_memories_show_as_forgetting(adapted):
+    trainer_for({**adapted, "UDA.TARGETS": (), "SOLVER.BASE_LR": 0.02}, "run").train()
+    assert any(stages_of(Path("run"))["forgetting"]["mIoU_given"].values())
+
+
+@given(st.integers(1, 3000), st.integers(0, 5000), st.integers(0, 99))
+def test_a_fingerprint_is_found_however_much_its_dataset_has_grown(old, added, seed):
+    hashes = np.random.default_rng(seed).integers(2**56, size=old + added).tolist()
+    of_old, of_new = overlap(fingerprint(hashes[:old]), set(hashes))
+    assert of_old == 1 and of_new == pytest.approx(old / len(hashes), rel=0.25)
+    assert overlap(fingerprint(hashes[:old]), set(hashes[old:])) == (0, 0)

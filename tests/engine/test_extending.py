@@ -1,6 +1,7 @@
 """What Detectron2 users do with a trainer."""
 
 import json
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -127,6 +128,18 @@ def test_the_mappers_augmentations_move_picture_and_label_together(data):
     assert not label.ids[48:].any() and not label.ids[:, 64:].any()
 
 
+def test_every_random_generator_is_seeded_for_each_step(data, tmp_path):
+    def draws(folder):
+        found, trainer = [], trainer_for(data, folder)
+        draw = lambda _: found.append((random.random(), np.random.rand(), torch.rand(()).item()))  # noqa: E731
+        trainer.register_hooks([hooks.CallbackHook(before_step=draw)])
+        trainer.train()
+        return found
+
+    first = draws(tmp_path / "a")
+    assert first == draws(tmp_path / "b") and len(set(first)) == 4
+
+
 class Counter(HookBase):
     steps = 0
 
@@ -247,6 +260,13 @@ def test_with_the_hmc_hook_the_saved_model_is_the_teacher(first, data, tmp_path)
     saved = torch.load(tmp_path / "model_final.pth")["model"]
     assert same_state(saved, hook.method.teacher.state_dict())
     assert not torch.equal(saved["head.classifier.bias"], students[-1])
+
+
+def test_the_hmc_hook_refuses_an_untrained_model(data, tmp_path):
+    trainer = Plain(tiny_config({**data, "UDA.SOURCE_ITERS": 0, "OUTPUT_DIR": tmp_path}))
+    trainer.register_hooks([HMCHook(trainer.cfg, trainer.model)])
+    with pytest.raises(UserError, match="cannot label a target"):
+        trainer.train()
 
 
 def test_a_runs_config_builds_its_model_without_any_dataset(trained):

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.evaluation import DatasetEvaluators
+from detectron2.modeling import build_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,7 +24,7 @@ from tests.helpers import (
     write_dataset,
     write_pictures,
 )
-from unida_d2 import Predictor, Trainer
+from unida_d2 import Predictor, Trainer, load_config
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.cli.main import main
 from unida_d2.engine.evaluate import evaluate
@@ -123,6 +126,20 @@ def test_other_data_or_another_seed_cannot_resume(own_run, data, tmp_path, capsy
     assert files(own_run) == before
 
 
+def test_a_run_resumes_from_another_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    day, night = write_dataset(Path("day"), [street()]), write_pictures(Path("night"))
+    values = {"DATASETS.TRAIN": day, "DATASETS.TEST": day, "UDA.TARGETS": night}
+    trainer_for({**values, "UDA.SOURCE_ITERS": 1, "SOLVER.CHECKPOINT_PERIOD": 2}, "run").train()
+    whole = checkpoint.read("run/model_final.pth")
+    Path("run/model_final.pth").unlink()
+    monkeypatch.chdir("run")
+    assert command("--resume", "OUTPUT_DIR", ".", "SOLVER.MAX_ITER", 1) == 1
+    assert command("--resume", "OUTPUT_DIR", ".") == 0
+    resumed = checkpoint.read("model_final.pth")
+    assert same_state(whole["model"], resumed["model"]) and whole["domains"] == resumed["domains"]
+
+
 def test_a_finished_run_can_be_extended(data, tmp_path):
     values = {**data, "UDA.SOURCE_ITERS": 2}
     trainer_for(values, tmp_path).train()
@@ -155,6 +172,27 @@ def test_no_numbering_of_source_or_test_set_changes_a_score(trained, data, of_so
         )
         ids = {c.name: c.id for c in Predictor.from_run(root / "run").classes}
         assert ids == {CATEGORIES[i]["name"]: id_ for i, id_ in zip(*of_source, strict=True)}
+
+
+def test_detectron2s_own_steps_to_score_fit_the_model_to_its_weights(own_run, data, tmp_path):
+    class WithOthers(Trainer):
+        @classmethod
+        def build_evaluator(cls, cfg, dataset_name):
+            return DatasetEvaluators([super().build_evaluator(cfg, dataset_name)])
+
+    file, swapped = (
+        str(own_run / "model_final.pth"),
+        renumbered(data["DATASETS.TRAIN"], tmp_path / "set"),
+    )
+    values = ["MODEL.DEVICE", "cpu", "DATASETS.TRAIN", swapped, "DATASETS.TEST", swapped]
+    cfg = load_config("resnet18.yaml", [*values, "MODEL.WEIGHTS", file])
+    model = Trainer.build_model(cfg)
+    DetectionCheckpointer(model).resume_or_load(cfg.MODEL.WEIGHTS, resume=False)
+    for kind in (Trainer, WithOthers):
+        found = kind.test(cfg, model)["panoptic_seg"]["PQ"]
+        assert found == pytest.approx(scores(own_run / "results.json")["PQ"])
+    with pytest.raises(UserError, match="classes in another order"):
+        DetectionCheckpointer(build_model(tiny_config({"DATASETS.TRAIN": swapped}))).load(file)
 
 
 def test_an_exported_panoptic_fpn_is_matched_by_its_class_names(data, tmp_path):

@@ -24,6 +24,7 @@ MODEL_KEYS = (
     "domains",
     "fingerprints",
     "history",
+    "stage",
 )
 
 

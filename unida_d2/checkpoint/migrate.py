@@ -24,6 +24,11 @@ def migrate(checkpoint: Checkpoint, folder: Path) -> None:
         _from_format_2(checkpoint, folder)
 
 
+def config_before_migration(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the flat config as an earlier release wrote it, if the run began with one."""
+    return dict(checkpoint.get("trainer", {}).get("config_before_migration", {}))
+
+
 def _from_format_1(checkpoint: Checkpoint) -> None:
     """Format 1 had no domains, and kept no scores."""
     checkpoint.update(format_version=2, domains=[], history=[])
@@ -36,7 +41,8 @@ def _from_format_2(checkpoint: Checkpoint, folder: Path) -> None:
         insert(cfg, key, value)
     cfg.UDA.CLASSES = checkpoint["classes"]
     adapted = checkpoint["domains"] or checkpoint["model_name"].startswith("teacher")
-    stage = (checkpoint["domains"] or cfg.UDA.TARGETS)[-1] if adapted else "source"
+    met = [name for name in cfg.UDA.TARGETS if name in checkpoint["domains"]] or cfg.UDA.TARGETS
+    stage = met[-1] if adapted and met else "source"
     checkpoint.update(format_version=3, config=cfg.dump(), stage=stage, fingerprints={})
     if (training := checkpoint.pop("training", None)) is None:
         return

@@ -1,7 +1,7 @@
 """`unida-d2 demo`: the whole job on generated streets, with no download."""
 
 import json
-import shutil
+import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -17,11 +17,17 @@ from ..data.pairs import read_pair
 from ..evaluation.forgetting import format_score
 from ..inference.predictor import Predictor
 from ..utils.errors import UserError
-from ..utils.files import stamp, write_text
 from .train import train
 
-_MARK = ".unida-d2-demo"  # lists the files that the demo wrote, with their sizes and dates
+_MARK = ".unida-d2-demo"  # marks a folder that the demo made
 _SPLITS = {"day_train": 400, "day_val": 50, "dusk_train": 200, "dusk_val": 100}
+_SPLIT_FOLDERS = f"data/({'|'.join(_SPLITS)})/"
+_OWN_FILES = re.compile(
+    rf"{_SPLIT_FOLDERS}((images/|panoptic/)?\d{{4}}\.png|panoptic\.json)|before_after\.png"
+    r"|run/(model_(\d+|source|healthy|final)\.pth|last_checkpoint|config\.yaml|report\.html"
+    r"|(classes|metrics|results(_source|_stages|_eval)?)\.json|log\.txt|events\.out\..*"
+    r"|examples/\d+/(index\.json|\d+-\w+\.jpg))"
+)
 
 
 def run(args: Namespace) -> None:
@@ -38,40 +44,27 @@ def run(args: Namespace) -> None:
     elif folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} holds files that the demo did not make; give another --output")
     folder.mkdir(parents=True, exist_ok=True)
-    kept = _files(folder)
-    try:
-        _demo(cfg, folder)
-    finally:
-        made = {name: stamp(str(folder / name)).split()[-2:] for name in _files(folder) - kept}
-        write_text(folder / _MARK, json.dumps(made))
-
-
-def _files(folder: Path) -> set[str]:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _MARK)
-    return {path.relative_to(folder).as_posix() for path in files}
+    (folder / _MARK).touch()
+    _demo(cfg, folder)
 
 
 def _remove_earlier_demo(folder: Path) -> None:
-    """Delete the files that the last demo wrote, and that nobody has changed since."""
-    for name, status in json.loads((folder / _MARK).read_bytes() or "{}").items():
-        path = folder / name
-        if (
-            path.resolve().is_relative_to(folder.resolve())
-            and stamp(str(path)).split()[-2:] == status
-        ):
-            path.unlink()
-    for used in ("run", "before_after.png", *(f"data/{split}" for split in _SPLITS)):
-        if (folder / used).is_file() or _files(folder / used):
+    """Delete the files that an earlier demo wrote, and no others."""
+    files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    for name in files:
+        if not _OWN_FILES.fullmatch(name) and re.match(_SPLIT_FOLDERS, name):
             raise UserError(
-                f"{folder / used} holds files that the last demo did not list as its own; "
-                "delete or move it, or give another --output"
+                f"{folder / name} would join the demo's data; move it, or give --output"
             )
-    shutil.rmtree(folder / "run", ignore_errors=True)  # only empty folders are left in it
+    for name in filter(_OWN_FILES.fullmatch, files):
+        (folder / name).unlink()
+    for path in sorted((folder / "run").rglob("*"), reverse=True):
+        if path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
 
 
 def _demo(cfg: CfgNode, folder: Path) -> None:
     data, run_folder = folder / "data", folder / "run"
-
     print(f"Drawing toy streets in {data}: labelled by day, unlabelled in a hazy dusk")
     for seed, (split, count) in enumerate(_SPLITS.items()):
         dusk = split.startswith("dusk")

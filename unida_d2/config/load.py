@@ -44,6 +44,11 @@ def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
         _set(cfg, key, given)
 
 
+def was_loaded(cfg: CfgNode) -> bool:
+    """Return whether `load_config` made `cfg`, and so knows where each value came from."""
+    return _INHERITED in vars(cfg)
+
+
 def keys_left_out(cfg: CfgNode) -> set[str]:
     """Return the keys that the user did not set. A stored run may supply their values.
 
@@ -51,7 +56,7 @@ def keys_left_out(cfg: CfgNode) -> set[str]:
     small.yaml or a model zoo config. Only defaults are known for a config that `load_config` did
     not make.
     """
-    inherited = vars(cfg)[_INHERITED] if _INHERITED in vars(cfg) else flatten(default_config())
+    inherited = vars(cfg)[_INHERITED] if was_loaded(cfg) else flatten(default_config())
     return {k for k, v in flatten(cfg).items() if k in inherited and same_value(v, inherited[k])}
 
 

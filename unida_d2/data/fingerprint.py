@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from ..utils.errors import as_user_error
 
@@ -29,9 +29,8 @@ def fingerprint(hashes: Iterable[int]) -> Fingerprint:
     return sorted(set(hashes))[:_KEPT]
 
 
-def overlap(a: Fingerprint, b: Fingerprint) -> tuple[float, float]:
-    """Estimate the share of the larger dataset, and of the smaller one, that both have."""
-    limit = min((x[-1] for x in (a, b) if len(x) == _KEPT), default=max(a + b))
-    first, second = ({value for value in x if value <= limit} for x in (a, b))
-    smaller, larger = sorted(max(1, len(x)) for x in (first, second))
-    return len(first & second) / larger, len(first & second) / smaller
+def overlap(stored: Fingerprint, hashes: Set[int]) -> tuple[float, float]:
+    """Estimate the share of a stored dataset, and of the one with all `hashes`, that both have."""
+    comparable = [x for x in hashes if x <= stored[-1]] if len(stored) == _KEPT else hashes
+    shared = len(hashes & set(stored))
+    return shared / len(stored), shared / max(1, len(comparable))

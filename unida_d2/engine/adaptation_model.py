@@ -117,7 +117,8 @@ class AdaptationModel(nn.Module):
         methods = self.methods_in(stage)
         losses: dict[str, Tensor] = {}
         for method in methods:
-            batch = method.prepare(batch)
+            if not isinstance(batch := method.prepare(batch), Batch):
+                raise UserError(f"{type(method).__name__}.prepare must return the batch")
         with self.network.use_domain(batch.domain) as memory:
             outputs = self._run(batch, memory)
             for name, output in outputs.items():

@@ -1,5 +1,6 @@
 """Adds adaptation to a trainer of the user's own."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from torch import Tensor, nn
 
+from ..checkpoint.weights import load_weights
 from ..config import check_values
 from ..config.values import editable_copy
 from ..data.loading.loader import TrainLoader
@@ -17,6 +19,7 @@ from ..modeling import as_network
 from ..utils.errors import UserError
 from .adaptation_model import method_classes
 from .hooks import EmptyLabelsHook
+from .preflight import check_teacher
 from .train_loop import log_scalars, read_scalars
 
 
@@ -41,14 +44,27 @@ class HMCHook(HookBase):
         self.model: Any = getattr(model, "module", model)  # inside DistributedDataParallel
         self.network = as_network(self.model, cfg)
         self.method = kinds[0](cfg, self.network).to(self.network.device)
+        self.cfg, self.cleanup = cfg, ExitStack()
         self.batch: Batch | None = None
         self.empty_labels = EmptyLabelsHook()
 
     def before_train(self) -> None:
+        if self.trainer.start_iter == 0 and self.stages[0].target:
+            check_teacher(self.cfg, self.stages, self._untrained_parts())
         self.batches = self.loader.from_step(self.trainer.start_iter)
+        self.cleanup.callback(self.batches.close)
         self.empty_labels.trainer = self.trainer
         # Inside the model's own call, so that DistributedDataParallel sees the gradients.
-        self.handle = self.model.register_forward_hook(self._add_losses)
+        self.cleanup.enter_context(self.model.register_forward_hook(self._add_losses))
+
+    def _untrained_parts(self) -> list[str] | None:
+        """Try `MODEL.WEIGHTS` on the teacher, which is overwritten when its stage starts."""
+        if not self.cfg.MODEL.WEIGHTS:
+            return None
+        try:
+            return load_weights(self.cfg.MODEL.WEIGHTS, self.method.teacher)
+        except UserError:  # the trainer's own checkpointer is more lenient, and has the last word
+            return []
 
     def before_step(self) -> None:
         stage, batch = stage_at(self.stages, self.trainer.iter), next(self.batches)
@@ -78,8 +94,7 @@ class HMCHook(HookBase):
                 checkpointer.save("model_final", iteration=trainer.iter)
 
     def after_train(self) -> None:
-        self.handle.remove()
-        self.batches.close()
+        self.cleanup.close()
 
     def teacher_weights(self) -> dict[str, Tensor]:
         """Return the moving average of the model, as a state dict that the model can load."""

@@ -38,13 +38,13 @@ def identify_data(cfg: CfgNode, start: Checkpoint | None, resuming: bool = False
         if name == SOURCE:
             raise UserError(f"UDA.TARGETS: {SOURCE!r} names the source domain; write ./{SOURCE}")
         hashes = list(map(file_hash, picture_files(name)))
-        found = fingerprint(hashes)
+        found = set(hashes)
         domain = _with_same_pictures(found, known) or _with_same_name(name, known)
         if domain and not resuming:  # a resumed run has a stricter check of its own
             _check_same_domain(name, found, domain, known[domain], start)
             if domain != name:
                 log_once(f"{name} has the pictures of {domain}, so it is that domain")
-        domains[name], known[domain or name] = domain or name, found
+        domains[name], known[domain or name] = domain or name, fingerprint(found)
         of_targets.append(digest(map(str, hashes)))
     digests = {
         "DATASETS.TRAIN": digest(map(labelled_digest, cfg.DATASETS.TRAIN)),
@@ -70,20 +70,23 @@ def labelled_digest(name: str) -> str:
     return digest(map(describe, records))
 
 
-def _with_same_pictures(found: Fingerprint, known: dict[str, Fingerprint | None]) -> str | None:
-    return next((name for name, x in known.items() if x and overlap(found, x)[0] > 0.5), None)
+def _with_same_pictures(found: set[int], known: dict[str, Fingerprint | None]) -> str | None:
+    """Return the only domain most of whose pictures are in `found`, and make up a fifth of it."""
+    shares = {name: overlap(stored, found) for name, stored in known.items() if stored}
+    matches = [name for name, (of_old, of_new) in shares.items() if of_old > 0.5 and of_new >= 0.2]
+    return matches[0] if len(matches) == 1 else None
 
 
 def _with_same_name(name: str, known: dict[str, Fingerprint | None]) -> str | None:
-    return next((x for x in known if os.path.normpath(x) == os.path.normpath(name)), None)
+    return next((x for x in known if os.path.abspath(x) == os.path.abspath(name)), None)
 
 
 def _check_same_domain(
-    name: str, found: Fingerprint, domain: str, stored: Fingerprint | None, start: Checkpoint | None
+    name: str, found: set[int], domain: str, stored: Fingerprint | None, start: Checkpoint | None
 ) -> None:
     """A folder may have grown or shrunk, but other pictures would overwrite the domain's memory."""
     if stored:
-        same = overlap(found, stored)[1] > 0.5
+        same = max(overlap(stored, found)) > 0.5
     else:
         assert start is not None
         same = _looks_like(name, domain, start)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import timm
@@ -10,13 +11,14 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..checkpoint.contents import stored_config, stored_targets
-from ..checkpoint.migrate import Checkpoint
-from ..checkpoint.weights import TIMM, order_for_weights, weight_classes
+from ..checkpoint.migrate import Checkpoint, config_before_migration
+from ..checkpoint.run_folder import steps_done
+from ..checkpoint.weights import TIMM, order_for_weights, read_weights, weight_classes
 from ..config import check_values, flatten
-from ..config.load import keys_left_out
+from ..config.load import keys_left_out, was_loaded
 from ..config.values import editable_copy, insert, same_value, set_key
 from ..continual.policy import default_memory_kind, has_targets_to_keep
-from ..data.catalog import dataset_path
+from ..data.catalog import dataset_path, datasets_named
 from ..data.source import source_classes
 from ..structures import Classes
 from ..utils.errors import UserError, log_once
@@ -62,12 +64,15 @@ def resolve_config(
     check_values(cfg)
     if resumed:
         cfg, changed = _resumed_config(cfg, resumed)
-        return Resolved(cfg, identify_data(cfg, resumed, resuming=True), changed)
+        data = identify_data(cfg, resumed, resuming=True)
+        _resolve_test_domains(cfg, data, resumed)
+        return Resolved(cfg, data, changed)
     cfg = resolve_model(cfg, weights or {}, _MODEL_KEYS)
     start = weights if weights and "format_version" in weights else None
     if start and order_for_weights(Classes.from_coco(cfg.UDA.CLASSES), start) is None:
         start = None  # the model starts anew with other classes
     data = identify_data(cfg, start)
+    _resolve_test_domains(cfg, data, start)
     _resolve_memory(cfg, list(data.domains.values()), stored_targets(start) if start else {})
     if cfg.SEED < 0:
         cfg.SEED = comm.all_gather(secrets.randbits(31))[0]
@@ -95,19 +100,38 @@ def resolve_model(cfg: CfgNode, weights: Checkpoint, keys: tuple[str, ...]) -> C
     return cfg
 
 
+def fit_to_weights(cfg: CfgNode) -> CfgNode:
+    """Apply `resolve_model` to a config that no run has resolved, if its weights are at hand."""
+    if cfg.UDA.CLASSES or not os.path.exists(os.path.expanduser(cfg.MODEL.WEIGHTS)):
+        return cfg
+    weights = read_weights(cfg.MODEL.WEIGHTS)
+    return resolve_model(cfg, weights, SCORING_KEYS) if weight_classes(weights) else cfg
+
+
 def _resumed_config(cfg: CfgNode, resumed: Checkpoint) -> tuple[CfgNode, list[str]]:
     cfg, stored = editable_copy(cfg), stored_config(resumed)
     given = flatten(cfg)
     # A value that meant something else in an earlier release keeps that meaning in its run.
-    written = resumed.get("trainer", {}).get("config_before_migration", {})
+    written = config_before_migration(resumed)
     unchanged = {key for key, value in written.items() if same_value(given.get(key), value)}
     automatic = {"SEED": -1, "UDA.MEMORY.KIND": "auto", "UDA.SOURCE_ITERS": -1}
     unchanged |= {key for key, value in automatic.items() if given[key] == value}
     unchanged |= {"SOLVER.LR_SCHEDULER_NAME", "UDA.CLASSES"}
     changed = _take_stored(cfg, flatten(stored), "the checkpoint", unchanged)
     cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS = output_dir(cfg), stored.MODEL.WEIGHTS
+    paths = resumed.get("trainer", {}).get("paths", {})
+    for node, key in ((cfg.UDA, "TARGETS"), (cfg.DATASETS, "TEST")):
+        node[key] = tuple(_found_from_here(name, paths) for name in node[key])
     cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
     return cfg, changed
+
+
+def _found_from_here(name: str, paths: dict[str, str]) -> str:
+    """Return a dataset's stored full path, if its name leads nowhere from this working folder."""
+    with suppress(UserError):
+        if datasets_named(name):
+            return name
+    return paths.get(name, name)
 
 
 def _take_stored(
@@ -123,7 +147,9 @@ def _take_stored(
     for key in taken:
         set_key(cfg, key, stored[key])
     if shown := [key for key in taken if key != "UDA.CLASSES"]:
-        log_once(f"From {origin}: {_describe(shown, stored)}")
+        # In a config that `load_config` did not make, the user may have set a key to its default.
+        level = logging.INFO if was_loaded(cfg) else logging.WARNING
+        log_once(f"From {origin}: {_describe(shown, stored)}", level)
     return [key for key in differing if key not in open_keys]
 
 
@@ -141,6 +167,13 @@ def _take_timm_input(cfg: CfgNode, name: str) -> None:
         log_once(f"{name} was trained with {_describe(changed, wanted)}", logging.WARNING)
 
 
+def _resolve_test_domains(cfg: CfgNode, data: DataIdentity, start: Checkpoint | None) -> None:
+    """Keep the domains that the start model's run stated, and use the model's names for targets."""
+    earlier = stored_config(start).UDA.TEST_DOMAINS if start else ()
+    stated = {str(name): str(domain) for name, domain in (*earlier, *cfg.UDA.TEST_DOMAINS)}
+    cfg.UDA.TEST_DOMAINS = tuple([name, data.domains.get(x, x)] for name, x in stated.items())
+
+
 def _resolve_memory(cfg: CfgNode, targets: list[str], earlier_targets: dict[str, bool]) -> None:
     uda = cfg.UDA
     if uda.MEMORY.KIND == "auto":
@@ -156,7 +189,9 @@ def check_resumable(file: str, stored: Checkpoint, resolved: Resolved) -> None:
     cfg, advice = resolved.cfg, "start a new run with this file as MODEL.WEIGHTS"
     if "trainer" not in stored:
         raise UserError(f"{file}: it holds only weights; {advice}")
-    old = flatten(stored_config(stored))
+    old, done = flatten(stored_config(stored)), steps_done(stored)
+    if done > cfg.SOLVER.MAX_ITER:
+        raise UserError(f"{file}: it has taken {done} steps, which is more than SOLVER.MAX_ITER")
     digests = stored["trainer"].get("data")
     if digests is None:  # an earlier format, which knew its data by name alone
         old["DATASETS.TRAIN"] = tuple(map(dataset_path, old["DATASETS.TRAIN"]))
@@ -172,5 +207,5 @@ def check_resumable(file: str, stored: Checkpoint, resolved: Resolved) -> None:
             fixed.add("SOLVER.MAX_ITER")
     for key in (key for key in resolved.changed if key in fixed):
         raise UserError(f"{file}: cannot resume with another {key} than {old[key]}; {advice}")
-    if changed := [key for key in resolved.changed if key not in same_data]:
+    if changed := [key for key in resolved.changed if key not in (*same_data, "UDA.TEST_DOMAINS")]:
         logger.warning("Until now this run had %s", _describe(changed, old))

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ..data.catalog import labelled_records
 from ..data.formats.base import Record
-from ..evaluation.evaluator import PanopticEvaluator
+from ..evaluation.evaluator import MODEL_OUTPUTS, PanopticEvaluator
 from ..inference.predictor import Predictor
 from ..modeling import Network
 from ..modeling.postprocess import detectron2_outputs
@@ -75,7 +75,8 @@ class _TestModel(nn.Module):
         )
         (label,) = self.predictor.run([image], [size], domain)
         if self.metadata is not None:
-            return _in_dataset_numbers(label, classes, self.metadata)
+            renumbered = _in_dataset_numbers(label, classes, self.metadata)
+            return renumbered | {MODEL_OUTPUTS: detectron2_outputs(label, classes, ())}
         outputs = detectron2_outputs(label, classes, ())
         if self.given_domain is not None:
             if domains.memory(self.given_domain) is not domains.memory(domain):

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import random
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
@@ -28,9 +29,12 @@ from ..checkpoint import run_folder
 from ..checkpoint.checkpointer import Checkpointer
 from ..checkpoint.claim import check_unused, claim, is_generated
 from ..checkpoint.contents import load_state, network_contents
-from ..checkpoint.migrate import Checkpoint
+from ..checkpoint.migrate import Checkpoint, config_before_migration
 from ..checkpoint.weights import read_weights
+from ..config.stock_keys import STAGE_POLY
 from ..config.values import editable_copy
+from ..continual.domains import SOURCE
+from ..data.catalog import dataset_path
 from ..data.loading.loader import TrainLoader, batches_from
 from ..data.loading.mapper import PanopticMapper
 from ..data.loading.stages import Stage, build_stages, stage_at
@@ -46,7 +50,7 @@ from ..utils.files import write_text
 from . import hooks, solver
 from .adaptation_model import AdaptationModel, check_streams, method_classes
 from .preflight import check_data, check_keys, check_teacher
-from .resolve import check_resumable, output_dir, resolve_config
+from .resolve import check_resumable, fit_to_weights, output_dir, resolve_config
 from .scoring import verify
 from .testing import test_on_dataset, test_records
 from .train_loop import TrainLoop
@@ -70,12 +74,16 @@ class Trainer(DefaultTrainer):
         resumed = self._newest[1] if self._newest else None
         weights = read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS and not resumed else None
         self._weights = weights
-        cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        # Earlier releases ignored some keys, and their runs go on doing so.
+        self._config_before_migration = config_before_migration(resumed or {})
+        if not self._config_before_migration:
+            cfg = self.auto_scale_workers(cfg, comm.get_world_size())
         self._resolved = resolve_config(cfg, weights, resumed)
         self.cfg = cfg = self._resolved.cfg
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         self.results: Results = {}
         self.history: History = []
+        self.start_stage_name = (weights or {}).get("stage", SOURCE)  # of `MODEL.WEIGHTS`
 
         data_loader = self.build_train_loader(cfg)
         ours = isinstance(data_loader, TrainLoader)
@@ -85,7 +93,7 @@ class Trainer(DefaultTrainer):
         check_streams(cfg, self.stages)
         check_data(cfg, [self.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST])
 
-        torch.manual_seed(cfg.SEED)
+        _seed(cfg.SEED)
         network = as_network(self.build_model(self._config_to_build_from()), cfg)
         check_keys(cfg, network)
         self.adaptation = AdaptationModel(cfg, network)
@@ -133,7 +141,7 @@ class Trainer(DefaultTrainer):
     @classmethod
     def build_model(cls, cfg: CfgNode) -> nn.Module:
         """Return a `Network`, or a model that has a wrapper, such as Detectron2's PanopticFPN."""
-        return build_network(cfg)
+        return build_network(fit_to_weights(cfg))
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> Optimizer:
@@ -188,6 +196,7 @@ class Trainer(DefaultTrainer):
         evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
     ) -> dict[str, Any]:
         """Return the results per test set, or those of the only one, as Detectron2's does."""
+        cfg = fit_to_weights(cfg)
         names, network = cfg.DATASETS.TEST, as_network(model, cfg)
         if evaluators is None:
             evaluators = [cls.build_evaluator(cfg, name) for name in names]
@@ -204,9 +213,14 @@ class Trainer(DefaultTrainer):
         """As Detectron2's, and `UDA.SOURCE_ITERS` shrinks with `SOLVER.MAX_ITER`."""
         with as_user_error("SOLVER.REFERENCE_WORLD_SIZE", AssertionError):
             scaled = DefaultTrainer.auto_scale_workers(cfg, num_workers)
-        if scaled is not cfg and cfg.UDA.SOURCE_ITERS > 0:
-            scaled, scale = editable_copy(scaled), cfg.SOLVER.REFERENCE_WORLD_SIZE / num_workers
+        if scaled is cfg:
+            return cfg
+        scaled, scale = editable_copy(scaled), cfg.SOLVER.REFERENCE_WORLD_SIZE / num_workers
+        if cfg.UDA.SOURCE_ITERS > 0:
             scaled.UDA.SOURCE_ITERS = round(cfg.UDA.SOURCE_ITERS * scale)
+        if cfg.SOLVER.LR_SCHEDULER_NAME == STAGE_POLY:  # it does not read these
+            scaled.SOLVER.STEPS = cfg.SOLVER.STEPS
+            scaled.SOLVER.WARMUP_ITERS = cfg.SOLVER.WARMUP_ITERS
         return scaled
 
     # Training
@@ -226,7 +240,8 @@ class Trainer(DefaultTrainer):
                 logger.info("%s has no checkpoint to resume from: starting at step 0", self.folder)
             if self._weights:
                 rest = self.checkpointer.load_contents(self.cfg.MODEL.WEIGHTS, self._weights, [])
-                if self.stages[0].target and not self.checkpointer.untrained:
+                continues = self.stages[0].target or self.model.domains.targets
+                if continues and not self.checkpointer.untrained:
                     self.history = rest.get("history", [])
             check_teacher(self.cfg, self.stages, self.checkpointer.untrained)
         self._newest = self._weights = None
@@ -276,7 +291,7 @@ class Trainer(DefaultTrainer):
     def before_step(self) -> None:
         """Seed the step, and start a stage if one is due, before any hook runs."""
         seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        _seed(int(seeds.generate_state(1)[0]))
         stage = stage_at(self.stages, self.iter)
         if self.iter == stage.steps.start:
             self.adaptation.start_stage(stage)
@@ -337,6 +352,8 @@ class Trainer(DefaultTrainer):
             "domains": list(self.model.domains.names),
             "history": self.history,
             "data": self._resolved.data.digests,
+            "paths": {x: dataset_path(x) for x in (*self.cfg.UDA.TARGETS, *self.cfg.DATASETS.TEST)},
+            "config_before_migration": self._config_before_migration,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -358,3 +375,10 @@ class Trainer(DefaultTrainer):
         ):
             for name, optimizer in self._trainer.optimizers.items():
                 solver.load_optimizer_state(optimizer, state[name])
+
+
+def _seed(seed: int) -> None:
+    """Not Detectron2's `seed_all_rng`, which also changes the environment of child processes."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

@@ -35,6 +35,9 @@ from .quality import Scores, Tally
 
 logger = logging.getLogger(__name__)
 
+# Where outputs were renumbered for other evaluators, this key holds them in the model's numbers.
+MODEL_OUTPUTS = "model_outputs"
+
 
 @dataclass
 class _Progress:
@@ -93,6 +96,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for given, output in zip(inputs, outputs, strict=True):
+            output = output.get(MODEL_OUTPUTS, output)
             ids, segments = output["panoptic_seg"]
             classes = output.get("classes")
             if segments is None:  # this form has no `isthing`, so it is in a shared numbering

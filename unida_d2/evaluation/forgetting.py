@@ -21,7 +21,8 @@ METRICS = {
     "PQ_given": "panoptic_seg_given",
     "mIoU_given": "sem_seg_given",
 }
-History = list[dict[str, Any]]  # per stage: its "stage" name, and "scores" per test set
+# A row per stage: its "stage" name, "scores" per test set, and whether a later run "continued" it.
+History = list[dict[str, Any]]
 Table = dict[str, dict[str, float | None]]  # row -> test set -> value
 
 
@@ -73,11 +74,18 @@ def _latest(history: History) -> dict[str, dict[str, Any]]:
 
 
 def forgetting(history: History, metric: str) -> dict[str, float | None]:
-    """Return each test set's last score minus its score after its own domain's stage."""
+    """Return each test set's last score minus its score after its own domain's stage.
+
+    If the set had another target when an earlier run ended, the higher of the two scores counts,
+    so that a change of its domain cannot hide a loss.
+    """
     change: dict[str, float | None] = {}
+    ends = [row["scores"] for row in history if row.get("continued")]
     for dataset, last in _latest(history).items():
-        own = [row for row in history if row["stage"] == last["domain"]]
-        before = _value(own[-1], dataset, metric) if own else None
+        earlier = {scores[dataset]["domain"] for scores in ends if dataset in scores} - {"source"}
+        own = (row for row in history if row["stage"] in {last["domain"], *earlier})
+        scores = {row["stage"]: _value(row, dataset, metric) for row in own}
+        before = max((x for x in scores.values() if x is not None), default=None)
         after = _value(history[-1], dataset, metric)
         change[dataset] = None if before is None or after is None else after - before
     return change

@@ -3,7 +3,7 @@
 from ..data.loading.samples import Batch, Sample
 from ..data.loading.stages import Stage
 from . import adaptsegnet, advent, averaging, crst, daf, dha, distillation, fcnw, fda, self_training
-from .base import METHOD_REGISTRY, Method
+from .base import METHOD_REGISTRY, Method, frozen_copy, target_losses, update_copy
 
 __all__ = [
     "METHOD_REGISTRY",
@@ -20,5 +20,8 @@ __all__ = [
     "distillation",
     "fcnw",
     "fda",
+    "frozen_copy",
     "self_training",
+    "target_losses",
+    "update_copy",
 ]

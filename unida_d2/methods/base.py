@@ -52,8 +52,8 @@ class Method(nn.Module):
         return batch
 
     def losses(self, batch: Batch, outputs: Outputs) -> Losses:
-        """Return named losses to add to the supervised loss."""
-        return {}
+        """Return named losses to add. By default, those against the method's pseudo-labels."""
+        return target_losses(batch, outputs) if self.makes_pseudo_labels else {}
 
     def finish_step(self, network: Network, stage: Stage) -> None:
         """Called after the optimiser's step."""
@@ -86,6 +86,12 @@ class Method(nn.Module):
             if isinstance(child, Network):
                 child.eval()
         return self
+
+
+def target_losses(batch: Batch, outputs: Outputs, weight: float = 1.0) -> Losses:
+    """Return the network's own losses against the target's pseudo-labels."""
+    losses = outputs[TARGET].losses(batch.labels(TARGET))
+    return {f"{name}_target": weight * loss for name, loss in losses.items()}
 
 
 def frozen_copy(network: Network) -> Network:

@@ -12,8 +12,17 @@ from ..data.loading.samples import TARGET, Batch, Sample
 from ..data.loading.stages import Stage
 from ..modeling import Network
 from ..structures import UNKNOWN, PanopticLabel
-from .base import METHOD_REGISTRY, Losses, Method, Outputs, frozen_copy, mean_or_zero, update_copy
-from .pseudo_labels import confidence_of, confident_part, predict_pseudo_labels, target_losses
+from .base import (
+    METHOD_REGISTRY,
+    Losses,
+    Method,
+    Outputs,
+    frozen_copy,
+    mean_or_zero,
+    target_losses,
+    update_copy,
+)
+from .pseudo_labels import confidence_of, confident_part, predict_pseudo_labels
 
 _STRIDE = 4  # between the pixels that thresholds are taken from
 

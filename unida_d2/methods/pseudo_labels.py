@@ -1,16 +1,15 @@
 """Pseudo-labels that a frozen teacher predicts on uncropped target images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.loading.samples import TARGET, Batch
 from ..modeling import Network
 from ..structures import UNKNOWN, NetworkOutput, PanopticLabel
-from .base import Losses, Outputs
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,9 @@ def predict_pseudo_labels(
         for _, group in groupby(images, lambda image: image.shape):
             output = teacher.run(list(group), memory)
             for i, label in enumerate(output.predict(threshold=threshold)):
+                if label.probs is None:  # from a head that gives none
+                    probs = F.one_hot(label.classes, teacher.num_classes).float()
+                    label = replace(label, probs=probs)
                 predictions.append(TeacherPrediction(label, output[i : i + 1], teacher))
     return predictions
 
@@ -55,9 +57,3 @@ def confident_part(label: PanopticLabel, threshold: float | Tensor) -> PanopticL
     """Make the pixels unknown that the teacher labelled with a confidence below `threshold`."""
     confidence = confidence_of(label)
     return label.erase((confidence > 0) & (confidence < threshold))
-
-
-def target_losses(batch: Batch, outputs: Outputs, weight: float) -> Losses:
-    """Return the network's own losses against the target's pseudo-labels."""
-    losses = outputs[TARGET].losses(batch.labels(TARGET))
-    return {f"{name}_target": weight * loss for name, loss in losses.items()}

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..structures import Classes
-from ..utils.errors import UserError, check_choice
+from ..utils.errors import IMPORT_HINT, UserError, check_choice
 from .inputs import InputSpec
 from .network import Network
 from .wrappers.base import WRAPPER_REGISTRY, find_wrapper
@@ -22,7 +22,7 @@ def build_network(cfg: CfgNode, classes: Classes | None = None) -> Network:
         for name, build in META_ARCH_REGISTRY
         if find_wrapper(build) or Network in getattr(build, "__mro__", ())
     }
-    check_choice("MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, builders)
+    check_choice("MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, builders, IMPORT_HINT)
     InputSpec.from_config(cfg)  # refuses bad values before a stock constructor asserts on them
     if classes is not None:
         cfg = cfg.clone()

@@ -58,6 +58,7 @@ class Network(nn.Module, metaclass=_RecordsFrozenWeights):
         """`precision` is a value of `UDA.PRECISION`."""
         super().__init__()
         self.classes, self.precision = classes, precision
+        self._class_keys = [category.key for category in classes]
         self.input_spec = spec = input_spec or InputSpec()
         self.image_format = spec.image_format
         for name, values in (("pixel_mean", spec.mean), ("pixel_std", spec.std)):
@@ -227,6 +228,20 @@ class Network(nn.Module, metaclass=_RecordsFrozenWeights):
         """Add or remove memories and adapters, so that `state` can be loaded."""
         self.domains.resize(state, f"{prefix}domains.", self.memory_sites, self.shared_weights)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """The class names go into the state dict's metadata, which any checkpointer keeps."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["classes"] = self._class_keys
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any, **more: Any
+    ) -> None:
+        stored = local_metadata.get("classes", self._class_keys)
+        if stored != self._class_keys and sorted(stored) == sorted(self._class_keys):
+            raise UserError(
+                "these weights have the model's classes in another order: give them as "
+                "MODEL.WEIGHTS, and build the model with unida_d2.Trainer.build_model(cfg)"
+            )
         self.resize_domains(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *args, **more)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **more)

@@ -36,6 +36,7 @@ class SemanticNetwork(Network):
         *,
         stride: int,
         feature_widths: Sequence[int],
+        size_divisibility: int = 1,
         auxiliary_weight: float = 0.1,
         align_corners: bool = False,
         **kwargs: Any,
@@ -44,6 +45,7 @@ class SemanticNetwork(Network):
         Args:
             stride: pixels per cell of the features and the logits.
             feature_widths: the feature channels of each head, the main head first.
+            size_divisibility: the batch is padded to a multiple of this, as a U-Net needs.
             auxiliary_weight: the loss weight of each head after the first.
             align_corners: stretch the logits over the image from corner to corner, as DeepLab
                 does. Otherwise images are padded to a multiple of `stride`.
@@ -51,7 +53,7 @@ class SemanticNetwork(Network):
         """
         super().__init__(**kwargs)
         self.stride, self.align_corners = stride, align_corners
-        self.divisor = 1 if align_corners else stride  # of the padded batch's height and width
+        self.divisor = math.lcm(size_divisibility, 1 if align_corners else stride)
         self.auxiliary_weight = auxiliary_weight
         self.feature_width = feature_widths[0]
         self.dense_widths = [self.num_classes] * len(feature_widths)

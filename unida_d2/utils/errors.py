@@ -10,9 +10,12 @@ class UserError(Exception):
     """Bad input or settings. The message names the file or key, and the cause."""
 
 
-def check_choice(key: str, value: object, choices: Collection[str]) -> None:
+IMPORT_HINT = "; for one of your own, pass its file as --import FILE"
+
+
+def check_choice(key: str, value: object, choices: Collection[str], hint: str = "") -> None:
     if value not in choices:
-        raise UserError(f"{key}: {value!r} is not one of {', '.join(choices)}")
+        raise UserError(f"{key}: {value!r} is not one of {', '.join(choices)}{hint}")
 
 
 @contextmanager

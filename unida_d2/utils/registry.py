@@ -4,7 +4,7 @@ from typing import Any
 
 from fvcore.common.registry import Registry as BaseRegistry
 
-from .errors import check_choice
+from .errors import IMPORT_HINT, check_choice
 
 
 class Registry(BaseRegistry):
@@ -22,5 +22,5 @@ class Registry(BaseRegistry):
         return obj
 
     def get(self, name: str) -> Any:
-        check_choice(self.config_key, name, [known for known, _ in self])
+        check_choice(self.config_key, name, [known for known, _ in self], IMPORT_HINT)
         return super().get(name)

@@ -9,6 +9,7 @@
 import json
 import logging
 import os
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -100,7 +101,11 @@ class ConvertedDataset(Dataset):
 
     @cached_property
     def _settings(self) -> str:
-        return digest([self.version, repr(self.categories)])
+        """A user's own format is also converted again after any edit of its Python file."""
+        module, parts = type(self).__module__, [self.version, repr(self.categories)]
+        if not module.startswith("unida_d2."):
+            parts.append(stamp(getattr(sys.modules.get(module), "__file__", None) or ""))
+        return digest(parts)
 
     def convert(self, frame: Frame, png: Path) -> Record:
         """Write one id map. A stuff class, and the crowd of a thing class, is one segment."""

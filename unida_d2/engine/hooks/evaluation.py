@@ -6,7 +6,6 @@ from typing import Any
 from detectron2.engine import hooks
 from detectron2.utils import comm
 
-from ...continual.domains import SOURCE
 from ...data.loading.stages import Stage, file_suffix
 from ...evaluation.forgetting import match_test_sets, stage_row, write_history
 from ...evaluation.results import logged_scores, write_results
@@ -29,6 +28,8 @@ class StageEvalHook(hooks.EvalHook):
         trainer.history = match_test_sets(trainer.history, self.digests)
         if done == 0 and trainer.stages[0].target and trainer.cfg.MODEL.WEIGHTS:
             self._score_start()
+        if done == 0 and trainer.history:
+            trainer.history[-1]["continued"] = True
         if self.first_row is None:
             ended = sum(stage.steps.stop < done for stage in trainer.stages)
             self.first_row = max(0, len(trainer.history) - ended)
@@ -61,7 +62,7 @@ class StageEvalHook(hooks.EvalHook):
         """If the model's own run scored it already, that row keeps its other test sets."""
         trainer = self.trainer
         self._score()
-        name = (trainer.model.domains.names or [SOURCE])[-1]
+        name = trainer.start_stage_name
         row, position = stage_row(name, trainer.results, self.digests), len(trainer.history)
         if position and trainer.history[-1]["stage"] == name:
             position -= 1

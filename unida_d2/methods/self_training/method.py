@@ -14,8 +14,8 @@ from ...data.loading.stages import Stage
 from ...modeling import Network
 from ...structures import PanopticLabel
 from ..averaging import Averaging
-from ..base import METHOD_REGISTRY, Losses, Outputs
-from ..pseudo_labels import TeacherPrediction, confident_part, predict_pseudo_labels, target_losses
+from ..base import METHOD_REGISTRY, Losses, Outputs, target_losses
+from ..pseudo_labels import TeacherPrediction, confident_part, predict_pseudo_labels
 from .calibrator import Calibration, Calibrator
 from .confidence import MaskWeights
 from .health import STRIDE, agreement, calibration_metrics, label_metrics
