@@ -134,7 +134,7 @@ def adapted(trained, data, places, tmp_path, monkeypatch):
     """Settings that go on from a model with memories for dark and pale."""
     monkeypatch.chdir(tmp_path)
     values = {**data, "UDA.MEMORY.SHARE": 0.2, "SOLVER.MAX_ITER": 2, "UDA.SOURCE_ITERS": 0}
-    values |= {"UDA.TARGETS": ("dark", "pale"), "DATASETS.TEST": ("dark", "pale")}
+    values |= {"UDA.TARGETS": ("dark", "pale"), "DATASETS.TEST": ("dark", "pale"), **KEEP_UNSURE}
     trainer_for({**values, "MODEL.WEIGHTS": trained / "model_source.pth"}, "first").train()
     return {**values, "MODEL.WEIGHTS": tmp_path / "first"}
 
