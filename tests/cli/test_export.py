@@ -50,7 +50,7 @@ def test_onnx_agrees_at_any_size_and_names_its_classes(trained, data, tmp_path):
     picture = Image.fromarray(read_picture(f"{data['DATASETS.TRAIN']}/images/0.png"))
     for size in ((96, 64), (333, 517), (40, 21), (1500, 60)):
         resized = np.array(picture.resize(size))
-        assert agreement(tmp_path / "m.onnx", Predictor.from_run(trained), resized) >= 0.999
+        assert agreement(tmp_path / "m.onnx", Predictor.from_run(trained, "cpu"), resized) >= 0.999
     notes = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
     assert [c["name"] for c in json.loads(notes["categories"])] == [c["name"] for c in CATEGORIES]
     assert export(trained, tmp_path / "m.onnx") == 1  # it is not overwritten
@@ -64,7 +64,7 @@ def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
     assert export(run, tmp_path / "m.onnx", "--domain", "second") == 0
     picture = read_picture(f"{data['DATASETS.TRAIN']}/images/2.png")
     assert (
-        agreement(tmp_path / "m.onnx", Predictor.from_run(run, domain="second"), picture) >= 0.999
+        agreement(tmp_path / "m.onnx", Predictor.from_run(run, "cpu", "second"), picture) >= 0.999
     )
 
 
@@ -120,7 +120,7 @@ def test_plain_detectron2_runs_an_adapted_panoptic_fpn(data, tmp_path):
     assert export(run, tmp_path / "m.pkl", "--domain", "second") == 0
     file = f"{data['DATASETS.TRAIN']}/images/0.png"
     subprocess.run([sys.executable, "-c", PLAIN, file], cwd=tmp_path, check=True)
-    predictor = Predictor.from_run(run, domain="second")
+    predictor = Predictor.from_run(run, "cpu", "second")
     with predictor.network.use_domain(predictor.domain), torch.no_grad():
         ours = predictor.network.run([predictor.image(read_picture(file))]).pixel_logits()[0][0]
     assert np.allclose(np.load(tmp_path / "stock.npy"), ours, atol=1e-3)

@@ -10,7 +10,8 @@ from unida_d2.engine.pseudo_label_scores import score_labels
 
 
 def test_the_first_row_is_the_models_own_score(trained, data):
-    rows = score_labels(trained, data["DATASETS.TEST"], 50, ["UDA.HMC.STAGES", "(pixel, region)"])
+    overrides = ["UDA.HMC.STAGES", "(pixel, region)", "MODEL.DEVICE", "cpu"]  # as it was scored
+    rows = score_labels(trained, data["DATASETS.TEST"], 50, overrides)
     (results,) = json.loads((trained / "results.json").read_text()).values()
     assert list(rows) == ["model", "teacher", "HMC_pixel", "HMC_region"]
     assert rows["model"]["PQ"] == results["panoptic_seg"]["PQ"] > 30

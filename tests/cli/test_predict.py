@@ -31,7 +31,7 @@ def predict(run, images, output, *flags):
 
 def test_predictions_score_what_evaluation_did(trained, data, tmp_path):
     name = data["DATASETS.TEST"]
-    assert predict(trained / "model_final.pth", name, tmp_path) == 0
+    assert predict(trained / "model_final.pth", name, tmp_path, "--device", "cpu") == 0
     content = json.loads((tmp_path / "panoptic.json").read_text())
     assert {s["category_id"] for a in content["annotations"] for s in a["segments_info"]} == {
         3,

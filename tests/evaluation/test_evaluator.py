@@ -147,7 +147,7 @@ def test_the_stock_evaluator_agrees_on_our_model_and_catalog(trained, data, monk
     name, cfg = data["DATASETS.TEST"], tiny_config(data)
     loader = build_detection_test_loader(cfg, name, mapper=DatasetMapper(cfg, is_train=False))
     stock = inference_on_dataset(
-        Predictor.from_run(trained).network, loader, COCOPanopticEvaluator(name)
+        Predictor.from_run(trained, "cpu").network, loader, COCOPanopticEvaluator(name)
     )
     ours = json.loads((trained / "results.json").read_text())[name]["panoptic_seg"]
     assert stock["panoptic_seg"]["PQ"] > 30

@@ -80,7 +80,7 @@ def test_a_new_network_or_head_adapts_with_memories_and_predicts(settings, loss,
     memories = predictor.network.domains.memories.values()
     assert [any(x.up.any() for x in m.adapters.values() if x.low_rank) for m in memories] == [1, 1]
     label = predictor.label(read_picture(f"{data['DATASETS.TRAIN']}/images/0.png"))
-    assert (label.class_map() == street().class_map()).float().mean() > 0.9
+    assert (label.class_map().cpu() == street().class_map()).float().mean() > 0.9
 
 
 def test_a_new_semantic_network_exports_to_onnx(data, tmp_path):
@@ -89,7 +89,7 @@ def test_a_new_semantic_network_exports_to_onnx(data, tmp_path):
     assert main(["export", str(run), "--output", file, "--domain", "second"]) == 0
     picture = read_picture(f"{data['DATASETS.TRAIN']}/images/1.png")
     ids, categories, *_ = onnxruntime.InferenceSession(file).run(None, {"picture": picture})
-    expected = Predictor.from_run(run, domain="second").label(picture).class_map()
+    expected = Predictor.from_run(run, "cpu", "second").label(picture).class_map()
     assert (categories[ids - 1] == np.array([c.id for c in CLASSES])[expected]).mean() > 0.999
 
 
