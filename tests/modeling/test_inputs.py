@@ -7,6 +7,7 @@ from detectron2.utils.events import EventStorage
 
 from tests.helpers import (
     CLASSES,
+    FLOAT32,
     NETWORKS,
     VIT,
     noise,
@@ -62,7 +63,7 @@ def test_a_grey_model_adapts_predicts_and_exports(kind, data, tmp_path):
 
 
 def test_a_stock_one_channel_panoptic_fpn_gives_the_same_logits():
-    settings = {**NETWORKS["panoptic_fpn"], **GREY, "INPUT.FORMAT": "L"}
+    settings = {**NETWORKS["panoptic_fpn"], **GREY, **FLOAT32, "INPUT.FORMAT": "L"}
     ours = tiny_network(settings=settings).eval()
     stock = build_model(with_class_counts(tiny_config(settings), CLASSES)).eval()
     ours.load_state_dict(stock.state_dict())

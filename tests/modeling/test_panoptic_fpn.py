@@ -112,7 +112,9 @@ def test_unknown_pixels_in_a_box_are_no_part_of_its_mask_loss():
     network.roi_heads.mask_head.predictor.register_forward_hook(
         lambda *call: logits.append(call[2])
     )
-    loss = instances._mask_loss(network.roi_heads, network.run([noise()]).levels, [found], [truth])
+    levels = network.run([noise()]).levels
+    with network.autocast():
+        loss = instances._mask_loss(network.roi_heads, levels, [found], [truth])
     (gradient,) = torch.autograd.grad(loss, logits)
     assert not gradient[0, 0, 8:18, 8:20].any() and (gradient[0, 0, :5] < 0).all()
 
