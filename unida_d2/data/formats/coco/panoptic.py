@@ -43,7 +43,7 @@ def read_label(
     with open_picture(path) as picture, as_user_error(path, *DAMAGE):
         runs = Runs(pick(colour_ids(picture)))
         # A single channel holds either palette colours (from a PNG optimiser) or the ids.
-        if any(differences(runs)) and len(picture.getbands()) == 1:
+        if len(picture.getbands()) == 1 and any(differences(runs)):
             runs = Runs(pick(np.asarray(picture).astype(np.int32)))
     absent, unlisted = differences(runs)
     if absent or unlisted:
