@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from unida_d2.data.io.id_maps import Runs
+
 
 def picture_in(folder: Path) -> Image.Image:
     return Image.open(min((folder / "images").glob("*.png"))).convert("RGB")
@@ -35,10 +37,9 @@ def write(split: Path, folders: Sequence[Path], labelled: bool = True) -> None:
         ids = np.zeros(picture.size[::-1], int)
         for number, mask in enumerate(sorted((folder / "masks").glob("*.png")), 1):
             ids[np.asarray(Image.open(mask).convert("L")) > 0] = number
-        (split / "panoptic").mkdir(exist_ok=True)
-        colours = np.stack([ids % 256, ids // 256, ids * 0], -1).astype(np.uint8)
-        Image.fromarray(colours).save(split / "panoptic" / f"{name}.png")
-        segments = [{"id": id_, "category_id": 1} for id_ in np.unique(ids[ids > 0]).tolist()]
+        runs = Runs(ids)
+        runs.save(runs.values, split / "panoptic" / f"{name}.png")
+        segments = [{"id": id_, "category_id": 1} for id_ in runs.values if id_]
         images.append({"id": name, "file_name": f"{name}.jpg"})
         annotations.append(
             {"image_id": name, "file_name": f"{name}.png", "segments_info": segments}

@@ -4,8 +4,7 @@ import torch
 from hypothesis import settings
 
 from tests.downloads import write_downloads
-from tests.helpers import street, words, write_dataset, write_pictures
-from unida_d2.cli.main import main
+from tests.helpers import street, train_command, write_dataset, write_pictures
 from unida_d2.utils.errors import log_once
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
@@ -51,7 +50,7 @@ def trained(data, tmp_path_factory):
     """The folder of a finished run, with adaptation."""
     folder = tmp_path_factory.mktemp("run")
     values = {**data, "OUTPUT_DIR": folder, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.004}
-    assert main(["train", "--config-file", "resnet18.yaml", *words(values)]) == 0
+    assert train_command(values) == 0
     return folder
 
 

@@ -9,9 +9,12 @@ from itertools import chain
 import numpy as np
 import timm
 import torch
+from detectron2.data import build_detection_train_loader
+from detectron2.engine import DefaultTrainer
 from PIL import Image
 
-from unida_d2 import load_config
+from unida_d2 import PanopticMapper, load_config
+from unida_d2.cli.main import main
 from unida_d2.engine.trainer import Trainer
 from unida_d2.modeling import build_network
 from unida_d2.structures import Classes, PanopticLabel
@@ -113,6 +116,21 @@ def words(settings=None):
 def tiny_config(settings=None):
     stock = (settings or {}).get("MODEL.META_ARCHITECTURE") == "PanopticFPN"
     return load_config(STOCK_FPN if stock else "resnet18.yaml", words(settings))
+
+
+class PlainTrainer(DefaultTrainer):
+    """Detectron2's own trainer, with only what it needs for our networks."""
+
+    build_lr_scheduler = Trainer.build_lr_scheduler
+
+    @classmethod
+    def build_train_loader(cls, cfg):
+        return build_detection_train_loader(cfg, mapper=PanopticMapper(cfg))
+
+
+def train_command(settings, *flags):
+    """Run `unida-d2 train` on a tiny ResNet, and return its exit status."""
+    return main(["train", "--config-file", "resnet18.yaml", *flags, *words(settings)])
 
 
 def trainer_for(settings, folder, resume=False, kind=Trainer):

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from detectron2.data import build_detection_train_loader
-from detectron2.engine import DefaultTrainer
 
 from tests.helpers import (
     KEEP_UNSURE,
     NETWORKS,
+    PlainTrainer,
     noise,
     tiny_config,
+    train_command,
     trainer_for,
     words,
     write_pictures,
 )
-from unida_d2 import HMCHook, PanopticMapper, Trainer, hmc
+from unida_d2 import HMCHook, hmc
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
 from unida_d2.inference.predictor import Predictor
@@ -48,7 +48,7 @@ def test_a_gpu_agrees_with_the_cpu(trained, data):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_two_gpus(data, tmp_path):
     values = {**data, **ON_GPU, "SOLVER.IMS_PER_BATCH": 4, "OUTPUT_DIR": tmp_path}
-    assert main(["train", "--config-file", "resnet18.yaml", "--num-gpus", "2", *words(values)]) == 0
+    assert train_command(values, "--num-gpus", "2") == 0
     assert (tmp_path / "results.json").is_file()
 
 
@@ -71,15 +71,8 @@ def test_a_run_with_loader_workers_exits_when_it_is_done(data, tmp_path):
 
 
 def test_the_hmc_hook_works_under_detectron2s_amp_trainer(data, tmp_path):
-    class Plain(DefaultTrainer):
-        build_lr_scheduler = Trainer.build_lr_scheduler
-
-        @classmethod
-        def build_train_loader(cls, cfg):
-            return build_detection_train_loader(cfg, mapper=PanopticMapper(cfg))
-
     values = {**data, **KEEP_UNSURE, **ON_GPU, "SOLVER.AMP.ENABLED": True, "DATASETS.TEST": ()}
-    trainer = Plain(tiny_config({**values, "UDA.SOURCE_ITERS": 2, "OUTPUT_DIR": tmp_path}))
+    trainer = PlainTrainer(tiny_config({**values, "UDA.SOURCE_ITERS": 2, "OUTPUT_DIR": tmp_path}))
     trainer.register_hooks([HMCHook(trainer.cfg, trainer.model)])
     trainer.train()
     assert trainer.storage.history("loss_dice_target").latest() > 0

@@ -2,9 +2,8 @@ import pytest
 import torch
 from detectron2.config import get_cfg
 
-from tests.helpers import NETWORKS, tiny_config, trainer_for, words
+from tests.helpers import NETWORKS, tiny_config, train_command, trainer_for
 from unida_d2 import Trainer, add_unida_config, load_config
-from unida_d2.cli.main import main
 from unida_d2.config import default_config, flatten, stock_keys
 from unida_d2.config.migrate import RENAMED_KEYS
 from unida_d2.utils.errors import UserError
@@ -98,7 +97,7 @@ def test_expected_results_are_verified(trained, data, tmp_path):
         values = {**data, "MODEL.WEIGHTS": trained, "OUTPUT_DIR": tmp_path / f"{pq}{len(flags)}"}
         values |= {"UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 1}
         values["TEST.EXPECTED_RESULTS"] = [["panoptic_seg", "PQ", pq, 40]]
-        return main(["train", "--config-file", "resnet18.yaml", *flags, *words(values)])
+        return train_command(values, *flags)
 
     for flags in ((), ("--eval-only",)):
         assert run(70, *flags) == 0

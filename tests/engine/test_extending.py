@@ -19,6 +19,7 @@ from tests.helpers import (
     CATEGORIES,
     CLASSES,
     NETWORKS,
+    PlainTrainer,
     final_state,
     same_state,
     street,
@@ -230,17 +231,9 @@ def test_another_evaluator_gets_its_own_sets_numbers_and_needs_no_panoptic_label
     assert set(found) == {"thing car", "pixels things", "pixels road", "pixels sky"}
 
 
-class Plain(DefaultTrainer):
-    build_lr_scheduler = Trainer.build_lr_scheduler
-
-    @classmethod
-    def build_train_loader(cls, cfg):
-        return build_detection_train_loader(cfg, mapper=PanopticMapper(cfg))
-
-
 def test_a_plain_default_trainer_trains_our_network(data, tmp_path):
     values = {**data, "DATASETS.TEST": (), "SOLVER.MAX_ITER": 30, "SOLVER.BASE_LR": 0.005}
-    trainer = Plain(tiny_config({**values, "OUTPUT_DIR": tmp_path}))
+    trainer = PlainTrainer(tiny_config({**values, "OUTPUT_DIR": tmp_path}))
     trainer.train()
     losses = [loss for loss, _ in trainer.storage.history("total_loss").values()]
     assert max(losses[-3:]) < 0.7 * losses[0]
@@ -249,7 +242,7 @@ def test_a_plain_default_trainer_trains_our_network(data, tmp_path):
 @pytest.mark.parametrize("first", [True, False])
 def test_with_the_hmc_hook_the_saved_model_is_the_teacher(first, data, tmp_path):
     values = {**data, "DATASETS.TEST": (), "UDA.SOURCE_ITERS": 1, "UDA.EMA_SPAN": 1}
-    trainer = Plain(tiny_config({**values, "OUTPUT_DIR": tmp_path}))
+    trainer = PlainTrainer(tiny_config({**values, "OUTPUT_DIR": tmp_path}))
     hook, students = HMCHook(trainer.cfg, trainer.model), []
     bias = trainer.model.head.classifier.bias
     trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: students.append(bias.clone()))])
@@ -263,7 +256,7 @@ def test_with_the_hmc_hook_the_saved_model_is_the_teacher(first, data, tmp_path)
 
 
 def test_the_hmc_hook_refuses_an_untrained_model(data, tmp_path):
-    trainer = Plain(tiny_config({**data, "UDA.SOURCE_ITERS": 0, "OUTPUT_DIR": tmp_path}))
+    trainer = PlainTrainer(tiny_config({**data, "UDA.SOURCE_ITERS": 0, "OUTPUT_DIR": tmp_path}))
     trainer.register_hooks([HMCHook(trainer.cfg, trainer.model)])
     with pytest.raises(UserError, match="cannot label a target"):
         trainer.train()

@@ -8,13 +8,9 @@ import signal
 import pytest
 from detectron2.engine import hooks
 
-from tests.helpers import final_state, same_state, tiny_config, trainer_for, words
+from tests.helpers import final_state, same_state, tiny_config, train_command, trainer_for
 from unida_d2 import Trainer
 from unida_d2.cli.main import main
-
-
-def train(settings, *flags):
-    return main(["train", "--config-file", "resnet18.yaml", *flags, *words(settings)])
 
 
 @pytest.mark.parametrize("flags", [(), ("--resume",)])
@@ -23,16 +19,16 @@ def train(settings, *flags):
 )
 def test_a_users_file_is_never_replaced(name, flags, data, tmp_path, capsys):
     (tmp_path / name).write_text("# mine\nSEED: 1\n")
-    assert train({**data, "OUTPUT_DIR": tmp_path}, *flags) == 1
+    assert train_command({**data, "OUTPUT_DIR": tmp_path}, *flags) == 1
     assert f"{name} would be replaced" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["# mine\nSEED: 1\n"]
 
 
 def test_eval_only_replaces_only_its_own_results(trained, data, tmp_path):
     values = {**data, "MODEL.WEIGHTS": trained, "OUTPUT_DIR": tmp_path}
-    assert [train(values, "--eval-only") for _ in range(2)] == [0, 0]
+    assert [train_command(values, "--eval-only") for _ in range(2)] == [0, 0]
     (tmp_path / "results.json").write_text('{"mine": {}}')
-    assert train(values, "--eval-only") == 1
+    assert train_command(values, "--eval-only") == 1
     assert (tmp_path / "results.json").read_text() == '{"mine": {}}'
 
 
@@ -54,7 +50,7 @@ def test_an_edited_config_survives_resuming(data, tmp_path):
 
 def test_what_an_earlier_run_left_is_moved_aside(trained, data, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("*.pth"))
-    assert train({**data, "UDA.TARGETS": (), "SOLVER.MAX_ITER": 3, "OUTPUT_DIR": run}) == 0
+    assert train_command({**data, "UDA.TARGETS": (), "SOLVER.MAX_ITER": 3, "OUTPUT_DIR": run}) == 0
     assert "data:image" not in (run / "report.html").read_text()
     assert not (run / "results_source.json").exists()
     assert "pseudo_label_coverage" not in (run / "metrics.json").read_text()
@@ -65,8 +61,8 @@ def test_what_an_earlier_run_left_is_moved_aside(trained, data, tmp_path):
 def test_a_tilde_is_the_home_folder(data, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
-    assert train({**data, "OUTPUT_DIR": "~/runs/a"}) == 0
-    assert train({**data, "OUTPUT_DIR": "~/runs/a"}, "--eval-only") == 0
+    assert train_command({**data, "OUTPUT_DIR": "~/runs/a"}) == 0
+    assert train_command({**data, "OUTPUT_DIR": "~/runs/a"}, "--eval-only") == 0
     assert (tmp_path / "home/runs/a/results_eval.json").is_file()
     assert not (tmp_path / "~").exists()
 

@@ -74,10 +74,9 @@ class _TestModel(nn.Module):
             self.network.classes,
         )
         (label,) = self.predictor.run([image], [size], domain)
-        if self.metadata is not None:
-            renumbered = _in_dataset_numbers(label, classes, self.metadata)
-            return renumbered | {MODEL_OUTPUTS: detectron2_outputs(label, classes, ())}
         outputs = detectron2_outputs(label, classes, ())
+        if self.metadata is not None:
+            return _in_dataset_numbers(label, classes, self.metadata) | {MODEL_OUTPUTS: outputs}
         if self.given_domain is not None:
             if domains.memory(self.given_domain) is not domains.memory(domain):
                 (label,) = self.predictor.run([image], [size], self.given_domain)
