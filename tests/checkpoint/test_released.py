@@ -114,3 +114,11 @@ def test_a_domain_without_a_fingerprint_is_known_by_its_look(version, capsys):
     shutil.copytree("fog", "night", dirs_exist_ok=True)
     assert train("mine.yaml", *again.split(), "OUTPUT_DIR", "other") == 1
     assert "night holds other pictures" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("version", [1], indirect=True)
+@pytest.mark.parametrize("command", ["predict finished night", "export finished"])
+def test_an_adapted_model_is_not_given_as_the_sources(command, version, capsys):
+    assert main([*command.split(), "--domain", "source", "--output", "m.onnx"]) == 1
+    assert "adapted in its shared weights" in capsys.readouterr().err
+    assert not Path("m.onnx").exists()

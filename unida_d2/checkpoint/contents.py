@@ -71,8 +71,16 @@ def stored_targets(checkpoint: Checkpoint) -> dict[str, bool]:
     }
 
 
-def stored_network(file: str, checkpoint: Checkpoint, cfg: CfgNode) -> Network:
-    """Build the network that `cfg` describes, with the checkpoint's classes and weights."""
+def stored_network(
+    file: str, checkpoint: Checkpoint, cfg: CfgNode, domain: str | None = None
+) -> Network:
+    """Build the network that `cfg` describes, with the checkpoint's classes and weights.
+
+    `domain` is the one that the caller will ask for. A network of format 1 does not know that it
+    was adapted, so it could not refuse the source itself.
+    """
+    if domain and not checkpoint["domains"] and stored_targets(checkpoint):
+        raise UserError(f"{file}: it was adapted in its shared weights, so it has no domains")
     cfg = editable_copy(cfg)
     cfg.MODEL.WEIGHTS = file  # so that no pretrained weights are downloaded
     network = build_network(cfg, stored_classes(checkpoint))

@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
         else:
             cfg = stored_config(stored)
             cfg.MODEL.DEVICE, cfg.UDA.PRECISION = "cpu", "float32"
-            network = stored_network(file, stored, cfg).eval()
+            network = stored_network(file, stored, cfg, args.domain).eval()
             if kind == ".pkl":
                 write_for_detectron2(cfg, network, args.domain, path)
                 logger.info("Its config is %s", path.with_suffix(".yaml"))

@@ -44,7 +44,7 @@ class Domains(nn.Module):
     def memory(self, name: str | None) -> Memory | None:
         """Return a domain's memory: None for the source, or a target learnt in shared weights."""
         key = str(self.names.index(name)) if name in self.names else ""
-        memory = self.memories[key] if key in self.memories else None  # noqa: SIM401
+        memory = self.memories[key] if key in self.memories else None
         assert memory is None or isinstance(memory, Memory)
         return memory
 

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..checkpoint import run_folder
-from ..checkpoint.contents import stored_config, stored_network, stored_targets
+from ..checkpoint.contents import stored_config, stored_network
 from ..continual.domains import SOURCE
 from ..data.loading.augmentation import Views
 from ..modeling import Network
@@ -43,12 +43,10 @@ class Predictor:
     ) -> "Predictor":
         """Load an `OUTPUT_DIR` or one checkpoint. It needs no dataset and downloads nothing."""
         file, stored = run_folder.read_model(run)
-        if domain and not stored["domains"] and stored_targets(stored):
-            raise UserError(f"{file}: it was adapted in its shared weights, so it has no domains")
         cfg = stored_config(stored)
         cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
         cfg.UDA.PRECISION = precision or cfg.UDA.PRECISION
-        return cls(cfg, stored_network(file, stored, cfg).eval(), domain)
+        return cls(cfg, stored_network(file, stored, cfg, domain).eval(), domain)
 
     def image(self, picture: np.ndarray) -> Tensor:
         """Resize an (H, W, 3) RGB picture to the network's (3, H, W) input."""
