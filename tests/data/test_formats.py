@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import CLASSES, edit_json, street, words, write_dataset
+from tests.helpers import CLASSES, edit_json, street, train_command, write_dataset
 from unida_d2.cli.main import main
 from unida_d2.data.catalog import labelled_records, picture_files
 from unida_d2.data.formats import FORMATS, ConvertedDataset, Format, Frame, register_format
@@ -53,7 +53,7 @@ def test_a_users_format_is_checked_trained_on_and_scored(arrays, tmp_path, capsy
     assert label.class_map().equal(street().class_map())
     values = {"DATASETS.TRAIN": f"{arrays}@train", "DATASETS.TEST": f"{arrays}@val"}
     values |= {"UDA.TARGETS": f"{arrays}@val", "OUTPUT_DIR": tmp_path / "run"}
-    assert main(["train", "--config-file", "resnet18.yaml", *words(values)]) == 0
+    assert train_command(values) == 0
     assert "PQ-car" in (tmp_path / "run/results.json").read_text()
 
 

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import final_state, same_state, trainer_for, words, write_pictures
+from tests.helpers import final_state, same_state, train_command, trainer_for, words, write_pictures
 from unida_d2.checkpoint import file as checkpoint
-from unida_d2.cli.main import main
 from unida_d2.utils.errors import UserError
 
 JOB = Path(__file__).with_name("rank_job.py")
@@ -68,7 +67,7 @@ def test_two_ranks_agree_and_score_as_one_process_does(before, flags, trained, d
     assert all(torch.equal(earlier[key], first[f"network.{key}"]) for key in fixed)
 
     alone = {**values, "MODEL.WEIGHTS": tmp_path / "run", "OUTPUT_DIR": tmp_path / "one"}
-    assert main(["train", "--config-file", "resnet18.yaml", "--eval-only", *words(alone)]) == 0
+    assert train_command(alone, "--eval-only") == 0
     two, one = (json.loads((tmp_path / n / "results.json").read_text()) for n in ("run", "one"))
     scores = [results[data["DATASETS.TEST"]]["panoptic_seg"] for results in (one, two)]
     assert scores[0]["PQ"] > 0 and scores[0] == pytest.approx(scores[1])
