@@ -1,6 +1,9 @@
 # The fastest recipe for a CPU: ResNet-18, then self-training with HMC in the last fifth of the steps.
 # Set DATASETS.TRAIN, UDA.TARGETS and OUTPUT_DIR, and DATASETS.TEST if you have a labelled test set.
 _BASE_: common.yaml
+MODEL:
+  UNIDAFORMER:
+    HEAD: centers
 INPUT:
   MIN_SIZE_TRAIN: (256, 480)
   MIN_SIZE_TEST: 352

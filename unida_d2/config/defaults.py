@@ -51,6 +51,8 @@ def add_unida_config(cfg: CfgNode) -> None:
 
 def _network_keys() -> CfgNode:
     net = CfgNode()
+    # "centers": an FPN whose cells each give a class and offsets to their thing's box. It has no
+    # queries, and reads WIDTH, DUPLICATE_IOU, SCORE_THRESHOLD, CENTERS and LOSS.
     # "mask_decoder": an FPN and a masked-attention decoder. "detr": the paper's DETR panoptic.
     # "eomt": queries in the last DECODER_LAYERS blocks of UDA.VIT.NAME, at that model's width.
     net.HEAD = "mask_decoder"
@@ -76,6 +78,12 @@ def _network_keys() -> CfgNode:
     # ...and its mean mask probability is this high, on its mask and on the pixels that it wins.
     net.MASK_THRESHOLD = 0.85
 
+    net.CENTERS = CfgNode()
+    # A stuff class becomes a segment if its mean probability on its own pixels is this high.
+    net.CENTERS.STUFF_THRESHOLD = 0.7
+    # The most things that one image can have. Time and memory follow the number that is found.
+    net.CENTERS.MAX_THINGS = 4000
+
     net.MASK_DECODER = CfgNode()
     # Each query attends to its previous mask only, as in Mask2Former. False: MaskFormer.
     net.MASK_DECODER.MASKED_ATTENTION = True
@@ -95,9 +103,11 @@ def _network_keys() -> CfgNode:
     net.LOSS.CLASS = 2.0
     net.LOSS.MASK = 5.0
     net.LOSS.DICE = 5.0
-    net.LOSS.DENSE = 5.0  # the auxiliary per-pixel classifier
+    net.LOSS.DENSE = 5.0  # the per-pixel classifier
     net.LOSS.BOX = 5.0  # "detr" only
     net.LOSS.GIOU = 2.0  # "detr" only
+    net.LOSS.CENTER = 10.0  # "centers" only
+    net.LOSS.OFFSET = 5.0  # "centers" only
     # The weight of an unmatched query in the class loss.
     net.LOSS.NO_OBJECT = 0.1
     return net
@@ -172,8 +182,8 @@ def _adaptation_keys() -> CfgNode:
     # The model's classes, as COCO categories. A run fills this in from DATASETS.TRAIN and
     # MODEL.WEIGHTS, so that its config.yaml builds the model without any dataset.
     uda.CLASSES = []
-    # The methods to combine on each target: "self_training", "dha", "gan", "distillation",
-    # "fda", "advent", "crst", "daf", "fcnw", and "averaging" of weights where there is no teacher.
+    # The methods to combine on each target: "restyle", "self_training", "dha", "gan", "fda",
+    # "distillation", "advent", "crst", "daf", "fcnw", and "averaging" where there is no teacher.
     # Empty: the targets' steps use source images only.
     uda.METHODS = ("self_training",)
     # Source-only steps at the start; the targets share the rest of SOLVER.MAX_ITER.
@@ -252,7 +262,22 @@ def _adaptation_keys() -> CfgNode:
     # Keep BatchNorm's statistics fixed while adapting.
     uda.SOLVER.FREEZE_NORM_ON_TARGETS = True
 
+    restyle = uda.RESTYLE = CfgNode()
+    # The looks to choose from for each target. "palette": a source pixel takes the target's colour
+    # at its rank of brightness. "local": the target's blurred colour and local contrast. "fda":
+    # its lowest frequencies. "colour": the mean and covariance of its colours.
+    restyle.LOOKS = ("none", "palette", "reversed_palette", "local", "fda", "colour")
+    # Also try the best look with the target's amount of noise or blur.
+    restyle.GRAIN = True
+    # How many crops of each domain are compared, in the features of UDA.HMC.FROZEN.MODEL.
+    restyle.IMAGES = 16
+    # The share of source crops that are restyled.
+    restyle.SHARE = 0.75
+
     uda.SELF_TRAINING = CfgNode()
+    # Self-training waits until the model's labels for the target have settled, for at most this
+    # share of a stage. Meanwhile only the source trains, so it is of use beside "restyle".
+    uda.SELF_TRAINING.MAX_WAIT = 0.0
     # The factor of the target loss.
     uda.SELF_TRAINING.WEIGHT = 1.0
     # The lowest class score at which a teacher's mask becomes a pseudo-label.

@@ -18,6 +18,7 @@ from .inputs import InputSpec
 from .network import Network
 from .semantic import SemanticNetwork, SemanticOutput
 from .traced import OnnxModule, TracedSegments
+from .unidaformer.centers import CentersHead
 from .unidaformer.detr import DetrHead
 from .unidaformer.eomt import EomtHead
 from .unidaformer.head import HEAD_REGISTRY, Head, HeadOutput
@@ -31,6 +32,7 @@ __all__ = [
     "HEAD_REGISTRY",
     "META_ARCH_REGISTRY",
     "WRAPPER_REGISTRY",
+    "CentersHead",
     "DeepLabV2",
     "DetrHead",
     "EomtHead",

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ...continual.memory import Memory
 from ...structures import Classes, PanopticLabel, Size
 from ..backbones.pyramid import STRIDES
+from .fpn import fpn_layers, top_down
 from .head import HEAD_REGISTRY, HeadOutput
 from .loss import LossWeights, Match, Queries, dice_loss
 from .points import MASK_STRIDE, Points
@@ -62,11 +63,6 @@ class EmbeddedQueries(Queries):
         return {"mask": weights.mask * entropy, "dice": weights.dice * dice}
 
 
-def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
-
-
 @HEAD_REGISTRY.register(name="mask_decoder")
 class MaskDecoderHead(QueryHead):
     frequencies: Tensor
@@ -88,8 +84,7 @@ class MaskDecoderHead(QueryHead):
         self.masked_attention, self.backbone_features = masked_attention, backbone_features
         self.feature_width = channels[-1] if backbone_features else width
         self.memory_width = width
-        self.laterals = nn.ModuleList(_conv(n, width, 1) for n in channels)
-        self.smoothers = nn.ModuleList(_conv(width, width, 3) for _ in channels)
+        self.laterals, self.smoothers = fpn_layers(channels, width)
         self.to_mask_features = nn.Conv2d(width, width, 1)
         self.dense_classifier = nn.Conv2d(width, num_classes, 1)
         self.queries = nn.Embedding(num_queries, width)
@@ -113,7 +108,7 @@ class MaskDecoderHead(QueryHead):
     def forward(
         self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
     ) -> HeadOutput:
-        levels = self._top_down(maps)
+        levels = top_down(maps, self.laterals, self.smoothers)
         if memory is not None:
             levels = [level + memory(level) for level in levels]
         grids = [Grid(level, sizes, stride) for level, stride in zip(levels, STRIDES, strict=True)]
@@ -151,18 +146,7 @@ class MaskDecoderHead(QueryHead):
         return HeadOutput([EmbeddedQueries(*parts) for parts in per_image], features, dense_logits)
 
     def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
-        return self.dense_classifier(self._top_down(maps)[0])
-
-    def _top_down(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        levels: list[Tensor] = []
-        for x, lateral, smooth in reversed(
-            list(zip(maps, self.laterals, self.smoothers, strict=True))
-        ):
-            x = lateral(x)
-            if levels:
-                x = x + F.interpolate(levels[0], scale_factor=2)
-            levels.insert(0, F.relu(smooth(x), inplace=True))
-        return levels
+        return self.dense_classifier(top_down(maps, self.laterals, self.smoothers)[0])
 
 
 @torch.no_grad()

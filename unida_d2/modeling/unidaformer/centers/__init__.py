@@ -1,0 +1,5 @@
+"""The `centers` head, which finds things without queries."""
+
+from .head import CentersHead
+
+__all__ = ["CentersHead"]
