@@ -83,6 +83,7 @@ class AdaptationModel(nn.Module):
             distributed.broadcast(self.network.state_dict().values())
         for method in methods:
             method.start_stage(self.network, stage)
+            stage = method.stage_for_later_methods(stage)
         distributed.broadcast(self.methods.state_dict().values())
 
     def _start_target(self, stage: Stage) -> None:
@@ -120,7 +121,9 @@ class AdaptationModel(nn.Module):
             if not isinstance(batch := method.prepare(batch), Batch):
                 raise UserError(f"{type(method).__name__}.prepare must return the batch")
         with self.network.use_domain(batch.domain) as memory:
-            outputs = self._run(batch, memory)
+            wanted = {name for name, stream in stage.streams.items() if stream.labelled}
+            wanted.update(*(method.streams_to_run(batch) for method in methods))
+            outputs = self._run(batch, wanted, memory)
             for name, output in outputs.items():
                 if stage.streams[name].labelled:
                     suffix = "" if name == SOURCE else f"_{name}"
@@ -132,9 +135,11 @@ class AdaptationModel(nn.Module):
                 losses |= added
         return losses
 
-    def _run(self, batch: Batch, memory: Memory | None) -> dict[str, NetworkOutput]:
-        """Run every image once, for all methods."""
-        images = {name: [x.image for x in samples] for name, samples in batch.samples.items()}
+    def _run(
+        self, batch: Batch, streams: set[str], memory: Memory | None
+    ) -> dict[str, NetworkOutput]:
+        """Run every image of `streams` once, for all methods."""
+        images = {n: [x.image for x in each] for n, each in batch.samples.items() if n in streams}
         if self.separate_passes:
             return {name: self.network.run(each, memory) for name, each in images.items()}
         output = self.network.run([x for each in images.values() for x in each], memory)

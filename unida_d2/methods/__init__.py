@@ -2,7 +2,19 @@
 
 from ..data.loading.samples import Batch, Sample
 from ..data.loading.stages import Stage
-from . import adaptsegnet, advent, averaging, crst, daf, dha, distillation, fcnw, fda, self_training
+from . import (
+    adaptsegnet,
+    advent,
+    averaging,
+    crst,
+    daf,
+    dha,
+    distillation,
+    fcnw,
+    fda,
+    restyle,
+    self_training,
+)
 from .base import METHOD_REGISTRY, Method, frozen_copy, target_losses, update_copy
 
 __all__ = [
@@ -21,6 +33,7 @@ __all__ = [
     "fcnw",
     "fda",
     "frozen_copy",
+    "restyle",
     "self_training",
     "target_losses",
     "update_copy",

@@ -1,11 +1,13 @@
 """A moving average of the network's weights, which is scored and saved in its place."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
+from ..data.loading.samples import Batch
 from ..data.loading.stages import Stage
 from ..modeling import Network
 from .base import METHOD_REGISTRY, Method, frozen_copy, update_copy
@@ -37,12 +39,18 @@ class Averaging(Method):
         update_copy(self.teacher, network)
         self.started.fill_(True)
 
-    @torch.no_grad()
+    def streams_to_run(self, batch: Batch) -> Collection[str]:
+        return ()
+
     def finish_step(self, network: Network, stage: Stage) -> None:
+        self.follow(network, stage.momentum(self.ema_span))
+
+    @torch.no_grad()
+    def follow(self, network: Network, momentum: float) -> None:
         pairs = zip(_state(self.teacher), _state(network), strict=True)
         # Weights that are not trained are equal already.
         averages, current = zip(*(pair for pair in pairs if _can_change(pair[1])), strict=True)
-        torch._foreach_lerp_(averages, current, 1 - stage.momentum(self.ema_span))
+        torch._foreach_lerp_(averages, current, 1 - momentum)
 
     def inference_network(self) -> tuple[str, Network] | None:
         return (self.name, self.teacher) if self.started else None

@@ -1,7 +1,7 @@
 """The base class of adaptation methods, and their registry."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from detectron2.config import CfgNode, configurable
@@ -47,9 +47,17 @@ class Method(nn.Module):
     def start_stage(self, network: Network, stage: Stage) -> None:
         """Called before a stage's first step, but not when a run resumes inside the stage."""
 
+    def stage_for_later_methods(self, stage: Stage) -> Stage:
+        """Return the stage as `start_stage` of the methods after this one should see it."""
+        return stage
+
     def prepare(self, batch: Batch) -> Batch:
         """Called before the forward pass, to change images or to set pseudo-labels."""
         return batch
+
+    def streams_to_run(self, batch: Batch) -> Collection[str]:
+        """Return the streams whose outputs `losses` reads. Labelled streams are always run."""
+        return batch.samples.keys()
 
     def losses(self, batch: Batch, outputs: Outputs) -> Losses:
         """Return named losses to add. By default, those against the method's pseudo-labels."""
@@ -64,6 +72,10 @@ class Method(nn.Module):
 
     def intermediate_labels(self, sample: Sample, domain: str | None) -> dict[str, PanopticLabel]:
         """Return named labels of the whole picture for the report, without changing any state."""
+        return {}
+
+    def stage_pictures(self) -> dict[str, Tensor]:
+        """Return (3, H, W) pictures for the report, by caption, of what `start_stage` decided."""
         return {}
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from .advent import self_information
 from .base import METHOD_REGISTRY, Losses, Method, Outputs
 
 
-def restyle(image: Tensor, style: Tensor, beta: float) -> Tensor:
+def swap_amplitudes(image: Tensor, style: Tensor, beta: float) -> Tensor:
     """Return a (3, H, W) uint8 image with the amplitudes of `style`'s lowest frequencies."""
     height, width = image.shape[1:]
     style = F.interpolate(style[None].float(), (height, width), mode="bilinear")[0]
@@ -42,7 +42,9 @@ class FDA(Method):
 
     def prepare(self, batch: Batch) -> Batch:
         pairs = zip(batch.samples[SOURCE], cycle(batch.samples[TARGET]))
-        styled = [replace(s, image=restyle(s.image, t.uncropped, self.beta)) for s, t in pairs]
+        styled = [
+            replace(s, image=swap_amplitudes(s.image, t.uncropped, self.beta)) for s, t in pairs
+        ]
         return batch.with_samples(SOURCE, styled)
 
     def losses(self, batch: Batch, outputs: Outputs) -> Losses:

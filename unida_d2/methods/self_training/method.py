@@ -1,6 +1,6 @@
 """Online self-training with a momentum teacher whose labels HMC calibrates (Eq. 9)."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import cycle
 from typing import Any
@@ -20,6 +20,7 @@ from .calibrator import Calibration, Calibrator
 from .confidence import MaskWeights
 from .health import STRIDE, agreement, calibration_metrics, label_metrics
 from .pasting import paste_source
+from .readiness import CHECKS, Readiness
 
 
 @METHOD_REGISTRY.register(name="self_training")
@@ -41,6 +42,7 @@ class SelfTraining(Averaging):
         confidence_weights: bool = False,
         point_threshold: float = 0.0,
         paste_share: float = 0.0,
+        max_wait: float = 0.0,
     ) -> None:
         """`UDA.SELF_TRAINING` explains the arguments. Without a `calibrator` there is no HMC."""
         super().__init__(network=network, ema_span=ema_span)
@@ -50,6 +52,7 @@ class SelfTraining(Averaging):
         self.register_buffer("dense_channels", network.dense_channels().clone(), persistent=False)
         self.calibrator = calibrator
         self.weigh = MaskWeights(len(self.isthing)) if confidence_weights else None
+        self.readiness = Readiness(max_wait) if max_wait else None
         self.health: dict[str, Tensor] = {}
 
     @classmethod
@@ -62,6 +65,7 @@ class SelfTraining(Averaging):
             "confidence_weights": keys.CONFIDENCE_WEIGHTS,
             "point_threshold": keys.POINT_THRESHOLD,
             "paste_share": keys.PASTE_SHARE,
+            "max_wait": keys.MAX_WAIT,
         }
 
     @classmethod
@@ -72,10 +76,17 @@ class SelfTraining(Averaging):
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         super().start_stage(network, stage)
+        self.health = {}
+        if self.readiness:
+            self.readiness.start(stage)
         if self.weigh:
             self.weigh.thresholds.zero_()
         if self.calibrator:
             self.calibrator.start(stage, lambda sample: self.predict([sample], stage.target)[0])
+
+    @property
+    def waiting(self) -> bool:
+        return self.readiness is not None and not self.readiness.ready
 
     def predict(self, samples: Sequence[Sample], domain: str | None) -> list[TeacherPrediction]:
         images = [sample.uncropped for sample in samples]
@@ -96,6 +107,8 @@ class SelfTraining(Averaging):
         return {first: calibration.label(first), **labels}
 
     def prepare(self, batch: Batch) -> Batch:
+        if self.waiting:
+            return batch
         samples = batch.samples[TARGET]
         calibrations = self._calibrate(samples, batch.domain, update=True)
         labels = [s.view.label(c.label()) for s, c in zip(samples, calibrations, strict=True)]
@@ -111,7 +124,12 @@ class SelfTraining(Averaging):
             samples = [paste_source(*pair, self.paste_share, self.isthing) for pair in pairs]
         return batch.with_samples(TARGET, samples)
 
+    def streams_to_run(self, batch: Batch) -> Collection[str]:
+        return () if self.waiting else (TARGET,)
+
     def losses(self, batch: Batch, outputs: Outputs) -> Losses:
+        if self.waiting:
+            return {}
         labels = batch.labels(TARGET)
         self.health["health/agreement"] = agreement(outputs[TARGET], labels, self.dense_channels)
         return target_losses(batch, outputs, self.weight)
@@ -120,6 +138,10 @@ class SelfTraining(Averaging):
         return self.health
 
     def finish_step(self, network: Network, stage: Stage) -> None:
+        if self.readiness and self.waiting:
+            self.follow(network, stage.momentum(1 / CHECKS))
+            self.readiness.finish_step(self.teacher, network, stage)
+            return
         super().finish_step(network, stage)
         if self.calibrator:
             self.calibrator.update(stage)
