@@ -1,4 +1,4 @@
-"""Train and score on mini-streets. Stopped runs resume, and finished ones are not repeated."""
+"""Train and score on the benchmarks. Stopped runs resume, and finished ones are not repeated."""
 
 import argparse
 import json
@@ -15,9 +15,12 @@ from benchmarks.runner import Runner
 from benchmarks.tables.common import Table
 from benchmarks.tables.continual import continual, semantic
 from benchmarks.tables.detr import detr
+from benchmarks.tables.shifts import SHIFTS, shifts, steps
 from benchmarks.tables.single import best, methods, parts, single, stages
 
 TABLES: dict[str, Callable[[Runner], Table]] = {
+    "shifts": shifts,
+    "steps": steps,
     "single": single,
     "best": best,
     "methods": methods,
@@ -38,12 +41,20 @@ def main() -> None:
     )
     parser.add_argument("--output", type=Path, default=Path("output/accuracy"))
     parser.add_argument("--jobs", type=int, default=2, help="runs at once; they share the cores")
-    parser.add_argument("--seeds", type=int, default=1, help="for the table `best`")
+    parser.add_argument("--seeds", type=int, default=1, help="for `shifts` and `best`")
+    which = "for `shifts` and `steps`"
+    parser.add_argument(
+        "--recipe", choices=("small", "resnet18", "base"), default="small", help=which
+    )
+    parser.add_argument("--shift", choices=SHIFTS, action="append", help=f"{which}; default: all")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config values for every run")
     args = parser.parse_args()
-    table = TABLES[args.table](Runner(args.output, args.opts, args.jobs, args.seeds))
-    metric = "mIoU" if args.table == "semantic" else "PQ"
+    run = Runner(
+        args.output, args.opts, args.jobs, args.seeds, args.recipe, args.shift or [*SHIFTS]
+    )
+    table = TABLES[args.table](run)
+    metric = {"semantic": "mIoU", "shifts": "score", "steps": "score"}.get(args.table, "PQ")
     print(
         tabulate([{metric: t, **row} for t, row in table.items()], "keys", "github", floatfmt=".1f")
     )

@@ -6,6 +6,7 @@ which each picture has a folder with images/ and masks/.
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,21 +51,24 @@ def write(split: Path, folders: Sequence[Path], labelled: bool = True) -> None:
         (split / "panoptic.json").write_text(json.dumps(content))
 
 
+def build(stage1_train: Path, output: Path) -> None:
+    kinds = {path.parent: microscopy(path.parent) for path in sorted(stage1_train.glob("*/masks"))}
+    source, target = ([f for f in kinds if kinds[f] == x] for x in ("fluorescence", "tissue"))
+    if not source or not target:
+        sys.exit(f"{stage1_train} does not hold the Data Science Bowl's training set")
+    write(output / "fluorescence_train", [f for n, f in enumerate(source) if n % 10])
+    write(output / "fluorescence_val", source[::10])
+    write(output / "tissue_train", target[::2], labelled=False)
+    write(output / "tissue_labelled", target[::2])
+    write(output / "tissue_val", target[1::4])  # the remaining quarter is held out
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage1_train", type=Path)
     parser.add_argument("output", type=Path, help="a new folder")
     args = parser.parse_args()
-    kinds = {
-        path.parent: microscopy(path.parent) for path in sorted(args.stage1_train.glob("*/masks"))
-    }
-    source, target = ([f for f in kinds if kinds[f] == x] for x in ("fluorescence", "tissue"))
-    if not source or not target:
-        parser.error(f"{args.stage1_train} does not hold the Data Science Bowl's training set")
-    write(args.output / "fluorescence_train", [f for n, f in enumerate(source) if n % 10])
-    write(args.output / "fluorescence_val", source[::10])
-    write(args.output / "tissue_train", target[::2], labelled=False)
-    write(args.output / "tissue_val", target[1::4])  # the remaining quarter is held out
+    build(args.stage1_train, args.output)
 
 
 if __name__ == "__main__":

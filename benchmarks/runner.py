@@ -42,6 +42,8 @@ class Runner:
     overrides: Sequence[str]
     jobs: int
     seeds: int
+    recipe: str  # for the tables of shifts: a config for the user's own data, and which shifts
+    shifts: Sequence[str]
 
     def __call__(self, name: str, config: str, settings: Settings | None = None) -> Finished:
         """One run of train_net.py, with a config of mini-streets."""

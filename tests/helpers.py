@@ -27,7 +27,8 @@ CATEGORIES = [
 ]
 CLASSES = Classes.from_coco(CATEGORIES)
 SKY, CAR, ROAD, PERSON = range(4)
-HEADS = ["mask_decoder", "detr"]
+QUERY_HEADS = ["mask_decoder", "detr"]
+HEADS = ["centers", *QUERY_HEADS]
 ALL_HEADS = [*HEADS, "eomt"]
 VIT = {"UDA.VIT.NAME": "test_vit"}
 
@@ -65,6 +66,7 @@ TINY = {
     "UDA.HMC.FROZEN.BLOCKS": (1, 2),
     "UDA.HMC.FROZEN.WIDTH": 16,
     "UDA.HMC.CENTROID_IMAGES": 3,
+    "UDA.RESTYLE.IMAGES": 2,
     "UDA.ADVERSARIAL.WIDTH": 4,
 }
 
@@ -92,6 +94,7 @@ TINY_FPN = {
 KEEP_UNSURE = {
     "MODEL.UNIDAFORMER.SCORE_THRESHOLD": 0.1,
     "MODEL.UNIDAFORMER.MASK_THRESHOLD": 0,
+    "MODEL.UNIDAFORMER.CENTERS.STUFF_THRESHOLD": 0,
     "MODEL.PANOPTIC_FPN.COMBINE.INSTANCES_CONFIDENCE_THRESH": 0.2,
     "UDA.SELF_TRAINING.THRESHOLD": 0.1,
 }
@@ -100,7 +103,8 @@ FLOAT32 = {"UDA.PRECISION": "float32"}
 STOCK_FPN = "COCO-PanopticSegmentation/panoptic_fpn_R_50_1x.yaml"
 DEEPLAB = {"MODEL.META_ARCHITECTURE": "DeepLabV2"}
 NETWORKS = {
-    "mask_decoder": {},
+    "centers": {},
+    "mask_decoder": {"MODEL.UNIDAFORMER.HEAD": "mask_decoder"},
     "detr": {"MODEL.UNIDAFORMER.HEAD": "detr"},
     "eomt": {"MODEL.UNIDAFORMER.HEAD": "eomt", **VIT},
     "deeplab": DEEPLAB,
@@ -145,7 +149,7 @@ def final_state(settings, folder, resume=False):
     return trainer.adaptation.state_dict()
 
 
-def tiny_network(head="mask_decoder", settings=None, classes=CLASSES):
+def tiny_network(head="centers", settings=None, classes=CLASSES):
     torch.manual_seed(0)
     return build_network(tiny_config({**NETWORKS[head], **(settings or {})}), classes)
 

@@ -17,8 +17,16 @@ MEMORY = {"UDA.MEMORY.KIND": "isolated", "UDA.MEMORY.SHARE": 0.2}
 TWO_TARGETS = {"SOLVER.MAX_ITER": 5, "UDA.MEMORY.KIND": "etm", "UDA.METHODS": "distillation"}
 # The settings under which they apply, and other values than their defaults.
 CASES = {
-    "mask_decoder": (
+    "centers": (
         {},
+        {
+            "MODEL.UNIDAFORMER.LOSS.CENTER": 1,
+            "MODEL.UNIDAFORMER.LOSS.OFFSET": 1,
+            "MODEL.UNIDAFORMER.CENTERS.STUFF_THRESHOLD": 1,
+        },
+    ),
+    "mask_decoder": (
+        NETWORKS["mask_decoder"],
         {
             "MODEL.UNIDAFORMER.DENSE_VOTE_WEIGHT": 0.9,
             "MODEL.UNIDAFORMER.DUPLICATE_IOU": 1,

@@ -21,7 +21,7 @@ from unida_d2.data.loading.loader import TrainLoader
 from unida_d2.engine.adaptation_model import AdaptationModel
 from unida_d2.methods import METHOD_REGISTRY
 from unida_d2.methods.advent import AdvEnt
-from unida_d2.methods.fda import restyle
+from unida_d2.methods.fda import swap_amplitudes
 
 PARTS = {
     **KEEP_UNSURE,
@@ -104,7 +104,7 @@ def test_averaging_alone_sees_no_target_and_is_the_result(data):
 def test_fda_swaps_low_amplitudes_and_keeps_the_rest():
     image, style = noise(50, 70) // 4 + 100, noise(50, 70, seed=1) // 4 + 60
     old, new, other = (
-        torch.fft.fft2(x.float()) for x in (image, restyle(image, style, 0.05), style)
+        torch.fft.fft2(x.float()) for x in (image, swap_amplitudes(image, style, 0.05), style)
     )
     low = (torch.fft.fftfreq(50, 1 / 50).abs() < 2.5)[:, None]
     low = low & (torch.fft.fftfreq(70, 1 / 70).abs() < 2.5)

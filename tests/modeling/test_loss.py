@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.helpers import CAR, HEADS, noise, street, tiny_config, tiny_network
+from tests.helpers import CAR, HEADS, QUERY_HEADS, noise, street, tiny_config, tiny_network
 from unida_d2.modeling.unidaformer.loss import HungarianLoss, LossWeights
 from unida_d2.modeling.unidaformer.mask_decoder import EmbeddedQueries
 from unida_d2.modeling.unidaformer.points import Points
@@ -79,7 +79,7 @@ def test_an_all_void_batch_teaches_nothing_but_reaches_every_parameter(head):
     assert all(p.grad is not None and not p.grad.any() for p in network.parameters())
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", QUERY_HEADS)
 def test_more_segments_than_queries_train_with_one_warning(head, caplog):
     label = PanopticLabel.of((torch.arange(90) // 3 + 1).repeat(64, 1), [CAR] * 30)
     total = sum(tiny_network(head).run([noise(64, 90)] * 2).losses([label] * 2).values())

@@ -9,6 +9,7 @@ from unida_d2.modeling.postprocess import detectron2_outputs
 from unida_d2.structures import UNKNOWN, Classes
 
 ROAD_BIAS = {
+    "centers": ("head.dense_classifier.bias", ROAD),
     "mask_decoder": ("head.dense_classifier.bias", ROAD),
     "detr": ("head.dense_classifier.bias", ROAD),
     "eomt": ("head.dense_classifier.bias", ROAD),

@@ -11,6 +11,7 @@ from ..utils.files import write_jpeg, write_text
 
 FOLDER = "examples"
 PICTURE, BEFORE, AFTER = "picture", "before", "after"
+_DECISION = "decision"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Examples:
     target: str
     columns: list[str]
     rows: list[tuple[str, list[bytes | None]]]  # a picture's file, and a JPEG per column
+    decisions: list[tuple[str, bytes]]  # a caption and a JPEG, of what the methods chose
 
 
 def _folder(run: Path, target: int) -> Path:
@@ -25,9 +27,16 @@ def _folder(run: Path, target: int) -> Path:
 
 
 def describe(
-    run: Path, target: int, name: str, files: Sequence[str], columns: Sequence[str]
+    run: Path,
+    target: int,
+    name: str,
+    files: Sequence[str],
+    columns: Sequence[str],
+    decisions: Mapping[str, Image.Image],
 ) -> None:
-    index = {"target": name, "files": list(files), "columns": list(columns)}
+    for row, picture in enumerate(decisions.values()):
+        save(run, target, row, {_DECISION: picture})
+    index = {"target": name, "files": [*files], "columns": [*columns], "decisions": [*decisions]}
     write_text(_folder(run, target) / "index.json", json.dumps(index))
 
 
@@ -49,5 +58,10 @@ def read(run: Path) -> list[Examples]:
         for row, name in enumerate(index["files"]):
             files = (present.get(f"{row}-{column}") for column in index["columns"])
             rows.append((name, [file.read_bytes() if file else None for file in files]))
-        found.append(Examples(index["target"], index["columns"], rows))
+        decisions = [
+            (caption, file.read_bytes())
+            for row, caption in enumerate(index.get("decisions", ()))
+            if (file := present.get(f"{row}-{_DECISION}"))
+        ]
+        found.append(Examples(index["target"], index["columns"], rows, decisions))
     return found

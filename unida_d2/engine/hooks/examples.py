@@ -6,6 +6,7 @@ import numpy as np
 from detectron2.engine import HookBase
 from detectron2.evaluation import inference_context
 from PIL import Image
+from torch import Tensor
 
 from ...data.io.overlay import overlay
 from ...data.loading.samples import TARGET
@@ -40,19 +41,27 @@ class ExamplesHook(HookBase):
             return
         run, number = self.trainer.folder, target_number(self.trainer.stages, stage)
         samples = list(stage.streams[TARGET].uncropped(_PICTURES))
+        methods = self.trainer.adaptation.methods_in(stage)
         with inference_context(network):
             for row, sample in enumerate(samples):
                 label = network.predict(sample.image, sample.view.size, stage.target)
                 labels = {examples.BEFORE if at_start else examples.AFTER: label}
-                for method in self.trainer.adaptation.methods_in(stage) if at_start else ():
+                for method in methods if at_start else ():
                     labels |= method.intermediate_labels(sample, stage.target)
-                picture = Image.fromarray(sample.image.permute(1, 2, 0).numpy())
-                picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+                picture = _thumbnail(sample.image)
                 drawings = {name: _overlay(picture, x, network) for name, x in labels.items()}
                 examples.save(run, number, row, {examples.PICTURE: picture, **drawings})
         if at_start:
             columns = [examples.PICTURE, examples.BEFORE, examples.AFTER, *list(labels)[1:]]
-            examples.describe(run, number, stage.name, [Path(x.key).name for x in samples], columns)
+            files = [Path(x.key).name for x in samples]
+            chosen = {k: _thumbnail(v) for x in methods for k, v in x.stage_pictures().items()}
+            examples.describe(run, number, stage.name, files, columns, chosen)
+
+
+def _thumbnail(image: Tensor) -> Image.Image:
+    picture = Image.fromarray(image.permute(1, 2, 0).numpy())
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return picture
 
 
 def _overlay(picture: Image.Image, label: PanopticLabel, network: Network) -> Image.Image:
