@@ -1,4 +1,4 @@
-# The fastest recipe for a CPU: ResNet-18, then self-training with HMC in the last fifth of the steps.
+# The fastest recipe for a CPU: ResNet-18, with restyling and self-training in the last fifth of the steps.
 # Set DATASETS.TRAIN, UDA.TARGETS and OUTPUT_DIR, and DATASETS.TEST if you have a labelled test set.
 _BASE_: common.yaml
 MODEL:
@@ -18,6 +18,9 @@ SOLVER:
   MAX_ITER: 5000
   CHECKPOINT_PERIOD: 500
 UDA:
+  METHODS: ("restyle", "self_training")
+  SELF_TRAINING:
+    MAX_WAIT: 0.4
   TIMM:
     NAME: resnet18.a1_in1k
   SOLVER:

@@ -27,7 +27,7 @@ METHODS: dict[str, Settings] = {
     "source only": SOURCE_ONLY,
     "self-training": PLAIN,
     "FDA": {"UDA.METHODS": ("fda", "averaging"), "UDA.STOP_ON_COLLAPSE": False},
-    "restyling": {"UDA.METHODS": ("restyle", "averaging")},
+    "restyling": {"UDA.METHODS": ("restyle", "averaging"), "UDA.STOP_ON_COLLAPSE": False},
     "ours": {},
 }
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import trainer_for
+from tests.helpers import CAR, trainer_for
 from unida_d2.checkpoint import file as checkpoint
 from unida_d2.checkpoint import run_folder
 from unida_d2.data.io.images import read_picture
@@ -30,7 +30,7 @@ def test_verdicts(course, state):
 
 @METHOD_REGISTRY.register(name="wrecker")
 class Wrecker(Method):
-    """From its ninth step on, it makes every query say "no object"."""
+    """From its ninth step on, it takes every pixel for a thing without a centre."""
 
     def __init__(self, cfg, network):
         super().__init__()
@@ -38,7 +38,15 @@ class Wrecker(Method):
 
     def finish_step(self, network, stage):
         self.steps += 1
-        network.head.classifier.bias.data[-1] += 100 * (self.steps > 8)
+        network.head.dense_classifier.bias.data[CAR] += 100 * (self.steps > 8)
+        network.head.thing_predictor.bias.data[0] -= 100 * (self.steps > 8)
+
+
+@METHOD_REGISTRY.register(name="waiting_wrecker")
+class WaitingWrecker(Wrecker):
+    @property
+    def waiting(self):
+        return 3 < self.steps < 11
 
 
 @pytest.fixture
@@ -61,7 +69,9 @@ def test_a_collapse_stops_the_run_and_leaves_the_last_healthy_model(adapting, tm
     assert run_folder.find(tmp_path).endswith(run_folder.FINAL)
 
 
-@pytest.mark.parametrize(("method", "steps"), [("self_training", 16), ("wrecker", 15)])
+@pytest.mark.parametrize(
+    ("method", "steps"), [("self_training", 16), ("wrecker", 15), ("waiting_wrecker", 16)]
+)
 def test_healthy_runs_and_short_ones_go_on(method, steps, adapting, tmp_path):
     trainer_for({**adapting, "UDA.METHODS": method, "SOLVER.MAX_ITER": steps}, tmp_path).train()
     assert [path.name for path in run_folder.checkpoints(tmp_path)] == [run_folder.FINAL]

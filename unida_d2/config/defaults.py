@@ -265,8 +265,17 @@ def _adaptation_keys() -> CfgNode:
     restyle = uda.RESTYLE = CfgNode()
     # The looks to choose from for each target. "palette": a source pixel takes the target's colour
     # at its rank of brightness. "local": the target's blurred colour and local contrast. "fda":
-    # its lowest frequencies. "colour": the mean and covariance of its colours.
-    restyle.LOOKS = ("none", "palette", "reversed_palette", "local", "fda", "colour")
+    # its lowest frequencies. "colour": the mean and covariance of its colours. With "reversed_"
+    # before it, a look is given to the source's negative.
+    restyle.LOOKS = (
+        "none",
+        "palette",
+        "reversed_palette",
+        "colour",
+        "reversed_colour",
+        "local",
+        "fda",
+    )
     # Also try the best look with the target's amount of noise or blur.
     restyle.GRAIN = True
     # How many crops of each domain are compared, in the features of UDA.HMC.FROZEN.MODEL.

@@ -44,6 +44,11 @@ class Method(nn.Module):
         """Return the names of the streams that the method reads."""
         return {SOURCE, TARGET}
 
+    @property
+    def waiting(self) -> bool:
+        """Whether the method holds back in this part of a stage. No collapse is looked for then."""
+        return False
+
     def start_stage(self, network: Network, stage: Stage) -> None:
         """Called before a stage's first step, but not when a run resumes inside the stage."""
 

@@ -17,7 +17,7 @@ _CHECKS, _PICTURES = 8, 8
 
 
 class CollapseHook(HookBase):
-    """Checks the model after a target's first step, and then eight times in its stage."""
+    """Checks the model when it starts to learn from a target, and at each eighth of the stage."""
 
     def __init__(self, stop: bool = True) -> None:
         """Without `stop` it only logs the metrics."""
@@ -28,11 +28,14 @@ class CollapseHook(HookBase):
         stage, healthy = self.trainer.stage, self.trainer.folder / HEALTHY
         passed = self.trainer.iter + 1 - stage.steps.start
         watched = stage.target and TARGET in stage.streams and len(stage.steps) >= SHORTEST_STAGE
-        if not watched or not (passed == 1 or stage.parts_ended(passed, _CHECKS)):
+        # A model that starts out wrong changes a lot on the restyled source. That is no collapse.
+        waiting = any(method.waiting for method in self.trainer.adaptation.methods_in(stage))
+        if passed == 1 or waiting:
+            self.peaks = {}
+        if not watched or waiting or (self.peaks and not stage.parts_ended(passed, _CHECKS)):
             return
         now = comm.all_gather(self._measure() if comm.is_main_process() else {})[0]
-        earlier = {} if passed == 1 else self.peaks
-        self.peaks = {name: max(value, earlier.get(name, 0)) for name, value in now.items()}
+        self.peaks = {name: max(value, self.peaks.get(name, 0)) for name, value in now.items()}
         for name, value in now.items():
             self.trainer.storage.put_scalar(f"health/model_{name}", value, smoothing_hint=False)
         health = assess_health(now, self.peaks)

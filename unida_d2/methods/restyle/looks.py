@@ -5,7 +5,6 @@ the crop's own place and size. It returns the new crop, which may leave the rang
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import cv2
 import numpy as np
@@ -25,10 +24,10 @@ def _some_pixels(picture: np.ndarray) -> np.ndarray:
     return picture[::3, ::3].reshape(-1, 3).astype(np.float32)
 
 
-def palette(crop: np.ndarray, whole: np.ndarray, window: np.ndarray, reverse: bool) -> np.ndarray:
-    """Give each pixel the target's colour at its own rank of brightness, or at the reversed one."""
+def palette(crop: np.ndarray, whole: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Give each pixel the target's colour at its own rank of brightness."""
     colours, grey = _some_pixels(whole), cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)
-    order = colours.sum(1).argsort()[:: -1 if reverse else 1]
+    order = colours.sum(1).argsort()
     sums = np.cumsum(np.vstack([np.zeros(3), colours[order]]), 0)
     # A grey level takes the mean of the colours at all the ranks that its pixels have.
     shares = np.cumsum([0, *np.bincount(grey.ravel(), minlength=256)]) / grey.size
@@ -95,12 +94,12 @@ def match_grain(crop: np.ndarray, window: np.ndarray) -> np.ndarray:
     return result
 
 
+def _reversed(look: Look) -> Look:
+    return lambda crop, whole, window: look(255 - crop, whole, window)
+
+
+REVERSED = "reversed_"  # before a look's name: the look is given to the crop's negative
 # Checkpoints store a look by its position, so new ones go at the end.
-LOOKS: dict[str, Look] = {
-    "none": lambda crop, whole, window: crop,
-    "palette": partial(palette, reverse=False),
-    "reversed_palette": partial(palette, reverse=True),
-    "local": local,
-    "fda": fourier,
-    "colour": colour,
-}
+LOOKS: dict[str, Look] = {"none": lambda crop, whole, window: crop}
+for _name, _look in (("palette", palette), ("colour", colour), ("local", local), ("fda", fourier)):
+    LOOKS |= {_name: _look, REVERSED + _name: _reversed(_look)}

@@ -34,13 +34,13 @@ class Restyle(Method):
     def __init__(
         self,
         *,
-        transformer: FrozenTransformer,
+        transformer: FrozenTransformer | None,
         looks: Sequence[str],
         grain: bool,
         share: float,
         images: int,
     ) -> None:
-        """`UDA.RESTYLE` explains the arguments."""
+        """`UDA.RESTYLE` explains the arguments. Without a `transformer`, the first look is used."""
         super().__init__()
         self.transformer, self.looks, self.grain = transformer, looks, grain
         self.share, self.images = share, images
@@ -55,7 +55,7 @@ class Restyle(Method):
         for look in keys.LOOKS:
             check_choice("UDA.RESTYLE.LOOKS", look, LOOKS)
         return {
-            "transformer": FrozenTransformer(cfg),
+            "transformer": FrozenTransformer(cfg) if cfg.UDA.HMC.FEATURES == "frozen" else None,
             "looks": keys.LOOKS,
             "grain": keys.GRAIN,
             "share": keys.SHARE,
@@ -68,6 +68,14 @@ class Restyle(Method):
         return Style(list(LOOKS)[look], bool(grain))
 
     def start_stage(self, network: Network, stage: Stage) -> None:
+        if self.transformer is None:
+            self.chosen[0] = list(LOOKS).index(self.looks[0])
+            logger.info(
+                "The source's look for %s is %s, the first of UDA.RESTYLE.LOOKS: choosing one "
+                "needs UDA.HMC.FEATURES frozen",
+                *(stage.name, self.style),
+            )
+            return
         sources, targets = (self._crops(stage.streams[name]) for name in (SOURCE, TARGET))
         style, trials = choose_style(self.transformer, sources, targets, self.looks, self.grain)
         self.chosen.copy_(torch.tensor([list(LOOKS).index(style.look), style.grain]))
