@@ -101,6 +101,14 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--semantic", action="store_true", help="also PNGs of category ids")
     predict.add_argument("--instances", action="store_true", help="also COCO instance results")
     predict.add_argument(
+        "--format",
+        dest="formats",
+        action="append",
+        default=[],
+        choices=("coco", "yolo", "labelme", "label-images"),
+        help="also a dataset for your labelling tool, in OUT/FORMAT; may be repeated",
+    )
+    predict.add_argument(
         "--no-overlays", dest="overlays", action="store_false", help="draw nothing"
     )
     predict.add_argument(

@@ -21,7 +21,7 @@ def run(args: Namespace) -> None:
         predictor = Predictor.from_run(args.run, args.device, args.domain, args.precision)
         if args.compare and not predictor.network.domains.memories:
             raise UserError(f"--compare: {args.run} has no memory to leave out")
-        forms = [form for form in FORMS if getattr(args, form)]
+        forms = [form for form in FORMS if getattr(args, form)] + args.formats
         job = PredictionJob(
             predictor, inputs, args.output, forms, args.every, args.batch_size, args.compare
         )

@@ -80,17 +80,19 @@ def find_inputs(given: Sequence[Path], ids_from: Path | None = None) -> list[Inp
     used_ids = set(listed_ids)
     for file, path in relative.items():
         short = stems[kind_and_stem(path)] == 1
-        name = _unique((path.with_suffix("") if short else path).as_posix(), names[is_video(path)])
+        name = unique_name(
+            (path.with_suffix("") if short else path).as_posix(), names[is_video(path)]
+        )
         id_ = ids.get(file, path.as_posix() if name in listed_ids else name)
         while file not in ids and id_ in used_ids:
             id_ = f"{id_}_"
         used_ids.add(str(id_))
-        frames_folder = _unique(path.as_posix(), frame_folders)
+        frames_folder = unique_name(path.as_posix(), frame_folders)
         inputs.append(Input(file, path.as_posix(), name, frames_folder, id_, file in ids))
     return inputs
 
 
-def _unique(name: str, taken: set[str]) -> str:
+def unique_name(name: str, taken: set[str]) -> str:
     """Append "_" until the name is new, ignoring case as some file systems do, and record it."""
     while name.casefold() in taken:
         name += "_"

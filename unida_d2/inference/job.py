@@ -40,7 +40,7 @@ class PredictionJob:
     predictor: Predictor
     inputs: Sequence[Input]
     folder: Path
-    forms: Collection[str] = ("overlays",)  # any of `outputs.FORMS`
+    forms: Collection[str] = ("overlays",)  # any of `outputs.FORMS` and `WRITERS`
     every: int = 1  # the step between the video frames that are used
     batch_size: int | None = None
     compare: bool = False  # whether overlays also show the prediction without a memory
@@ -54,7 +54,9 @@ class PredictionJob:
         check_output_folder(self.folder)
         with (
             _deferred_signals() as received,
-            writing_outputs(self.folder, self.predictor.classes, self.forms) as outputs,
+            writing_outputs(
+                self.folder, self.predictor.classes, self.forms, self.inputs
+            ) as outputs,
         ):
             self._predict(outputs, received)
             if self.stopped_by:

@@ -1,0 +1,72 @@
+"""The base class of the writers, and the names and copies of a written dataset's pictures."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import ExifTags
+
+from ...data.formats.base import Record
+from ...data.io.images import DAMAGE, open_picture
+from ...structures import Classes, PanopticLabel
+from ...utils.errors import UserError
+from ..inputs import Input, Item, unique_name
+from ..item_files import ItemFiles
+
+ORIGIN = "model-labelled by unida-d2"
+_COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
+
+
+class DatasetWriter(ABC):
+    """Writes predictions and their pictures to `folder`, as a dataset in one tool's format.
+
+    The pictures go into one folder, since the tools give names such as images/ a meaning.
+    """
+
+    def __init__(self, folder: Path, classes: Classes, inputs: Sequence[Input]) -> None:
+        self.folder, self.classes, self.inputs = folder, classes, inputs
+        self._stems = Counter(source.path.stem.casefold() for source in inputs)
+        self._taken: set[str] = set()
+
+    @abstractmethod
+    def start(self) -> None:
+        """Write what does not depend on the pictures."""
+
+    @abstractmethod
+    def add(
+        self, item: Item, label: PanopticLabel, segments: Sequence[Record], files: ItemFiles
+    ) -> None:
+        """Write one item. `segments` is what `write_label` returned for `label`."""
+
+    def finish(self) -> None:  # noqa: B027  (most formats have nothing to complete)
+        """Complete the dataset with the items so far. It is also called after a failure."""
+
+    def add_picture(self, item: Item, folder: Path, files: ItemFiles) -> Path:
+        """Put the item's picture into `folder`, under a stem that no other one has."""
+        stem, source = unique_name(self.stem_for(item), self._taken), item.source.path
+        if item.frame is None and _tools_agree_on(source):
+            files.copy(source, path := folder / f"{stem}{source.suffix}")
+        else:
+            path = folder / f"{stem}.png"
+            files.write_pixels(path, item.picture, format="PNG", compress_level=3)
+        return path
+
+    def stem_for(self, item: Item) -> str:
+        """The file's own stem or, if several inputs have it, its path with "_" for "/"."""
+        stem = item.source.path.stem
+        if self._stems[stem.casefold()] > 1:
+            stem = item.source.name.replace("/", "_")
+        stem = f"_{stem}" if stem.startswith(".") else stem  # a hidden file is not listed
+        return stem if item.frame is None else f"{stem}_{item.frame:06d}"
+
+
+def _tools_agree_on(picture: Path) -> bool:
+    """Whether the file is of a common kind, with no EXIF orientation, which some tools ignore."""
+    if picture.suffix.lower() in _COMMON_SUFFIXES:
+        with suppress(UserError, *DAMAGE), open_picture(picture) as opened:
+            if opened.format == "PNG" and "exif" not in opened.info:
+                return True  # `getexif` would decode the whole picture
+            return opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return False
