@@ -8,6 +8,7 @@ from detectron2.config import CfgNode, get_cfg
 from ..utils.errors import UserError
 from .migrate import RENAMED_KEYS
 from .stock_keys import NEWER_KEYS
+from .tile_keys import tile_keys
 from .values import insert
 
 _USER_KEYS: list[Callable[[CfgNode], None]] = []
@@ -38,6 +39,7 @@ def add_unida_config(cfg: CfgNode) -> None:
     cfg.MODEL.UNIDAFORMER = _network_keys()
     cfg.MODEL.DEEPLABV2 = _deeplab_keys()
     cfg.UDA = _adaptation_keys()
+    cfg.UDA.TILES = tile_keys()
     _add_continual_keys(cfg.UDA)
     _add_comparison_keys(cfg.UDA)
     for key, value in NEWER_KEYS.items():

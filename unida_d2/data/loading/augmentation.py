@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...structures import PanopticLabel, Size
 from ...utils.errors import UserError, check_choice
+from .tile_grid import check_tile, tile_size
 
 _FLIPS = {
     "horizontal": Image.Transpose.FLIP_LEFT_RIGHT,
@@ -77,9 +78,16 @@ class Views:
     An "absolute" crop is taken from the resized picture, as in Detectron2's panoptic projects, so
     all crops have one size. The other kinds are taken first and then resized, as `DatasetMapper`
     does.
+
+    With `UDA.TILES.SIZE`, the sizes are those of a full tile, and a smaller picture has its scale.
     """
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: CfgNode, tile: int | None = None) -> None:
+        """`tile` takes the place of `UDA.TILES.SIZE`."""
+        if tile is None:
+            tile = 0 if cfg.UDA.TILES.SIZE == -1 else cfg.UDA.TILES.SIZE
+            check_tile("UDA.TILES.SIZE", tile)
+        self.tile = tile
         keys, self.fixed_size = cfg.INPUT, tuple(cfg.UDA.FIXED_SIZE)
         self.test_edge, self.max_test_edge = keys.MIN_SIZE_TEST, keys.MAX_SIZE_TEST
         self.train_edges, self.max_train_edge = keys.MIN_SIZE_TRAIN, keys.MAX_SIZE_TRAIN
@@ -111,17 +119,18 @@ class Views:
             raise UserError(f"INPUT.CROP.SIZE takes {wanted} for the type {self.crop_type}")
 
     def whole(self, size: Size) -> View:
-        """Return the view of the whole picture at test size."""
-        return View.identity(self._fit(size, self.test_edge or min(size), self.max_test_edge))
+        """Return the view of the whole picture at test size. With tiles it shows the middle one."""
+        part = tile_size(size, self.tile)
+        window = self._fit(part, self.test_edge or self.tile or min(size), self.max_test_edge)
+        height, width = _scaled(size, part, window)
+        return View((height, width), ((height - window[0]) // 2, (width - window[1]) // 2), window)
 
     def random(self, size: Size, rng: np.random.Generator) -> View:
-        """Return a view for training."""
+        """Return a view for training, of a picture that is no larger than a tile."""
         edge = self.train_edges[rng.integers(len(self.train_edges))]
         crop = self._crop_of_original(size, rng)
         window = self._fit(crop, edge, self.max_train_edge)
-        height, width = (
-            round(full * new / old) for full, new, old in zip(size, window, crop, strict=True)
-        )
+        height, width = _scaled(size, crop, window)
         if self.crop_type == "absolute":
             window = min(int(self.crop_size[0]), height), min(int(self.crop_size[1]), width)
         corner = int(rng.integers(height - window[0] + 1)), int(rng.integers(width - window[1] + 1))
@@ -144,8 +153,14 @@ class Views:
     def _fit(self, size: Size, short_edge: int, longest: int) -> Size:
         if self.fixed_size:
             return self.fixed_size[0], self.fixed_size[1]
-        scale = min(short_edge / min(size), longest / max(size)) if short_edge else 1
+        full = (self.tile, self.tile) if self.tile else size
+        scale = min(short_edge / min(full), longest / max(full)) if short_edge else 1
         return max(1, int(size[0] * scale + 0.5)), max(1, int(size[1] * scale + 0.5))
+
+
+def _scaled(size: Size, old: Size, new: Size) -> Size:
+    """Return the size of a picture that is resized so that a part of size `old` has size `new`."""
+    return round(size[0] * new[0] / old[0]), round(size[1] * new[1] / old[1])
 
 
 def _is_size(sides: Sequence[object]) -> bool:
