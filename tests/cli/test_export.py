@@ -69,8 +69,8 @@ def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
 
 
 def test_a_graph_that_differs_is_not_written(trained, data, tmp_path, monkeypatch, capsys):
-    enlarge = merging.traced_enlarge
-    monkeypatch.setattr(merging, "traced_enlarge", lambda *args: enlarge(*args).flip(1))
+    paint = merging.traced_paint
+    monkeypatch.setattr(merging, "traced_paint", lambda masks, *rest: paint(masks.flip(1), *rest))
     picture = f"{data['DATASETS.TRAIN']}/images/0.png"
     assert export(trained, tmp_path / "m.onnx", "--check-with", picture) == 1
     assert "agrees with this one on only" in capsys.readouterr().err

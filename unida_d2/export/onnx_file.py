@@ -16,6 +16,7 @@ from PIL import Image
 from .. import __version__
 from ..inference.predictor import Predictor
 from ..modeling import Network
+from ..modeling.traced_painting import with_painting_loop
 from ..utils.errors import UserError
 from ..utils.files import atomic_write
 from .graph import INPUT, OUTPUTS, Graph
@@ -42,7 +43,7 @@ def write_onnx(
 
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     merge_adapters(network, domain)
-    model = onnx.load_from_string(_trace(graph, pictures[0]))
+    model = with_painting_loop(onnx.load_from_string(_trace(graph, pictures[0])))
     notes = {"categories": json.dumps(network.classes.to_coco()), "domain": domain or ""}
     onnx.helper.set_model_props(model, {**notes, "unida_d2": __version__})
     content = model.SerializeToString()

@@ -63,18 +63,31 @@ def pad_to_multiple(image: Tensor, image_size: Tensor, divisor: int) -> Tensor:
 
 def traced_enlarge(maps: Tensor, stride: int, image_size: Tensor, size: Tensor) -> Tensor:
     """The traceable form of `structures.enlarge`."""
+    return enlarge_cells(*cells_and_factors(maps, stride, image_size, size), size)
+
+
+def enlarge_cells(cells: Tensor, factors: Tensor, size: Tensor) -> Tensor:
+    return _Scale.apply(cells[None], factors)[0, :, : size[0], : size[1]]
+
+
+def cells_and_factors(
+    maps: Tensor, stride: int, image_size: Tensor, size: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the cells to give ONNX's Resize, and its four factors. Crop its result to `size`."""
     cells = (image_size + stride - 1) // stride
     factors = stride * size.float() / image_size.float() * (1 + 3e-7)
     # Like torch, onnxruntime copies maps whose size would not change, whatever the factors.
     copied = ((cells * factors).long() == cells) & (stride * size != image_size)
     lengths = torch.where(copied, image_size, cells)
     rows, columns = (torch.minimum(torch.arange(lengths[i]), cells[i] - 1) for i in (0, 1))  # type: ignore[call-overload]
-    maps = maps.index_select(1, rows).index_select(2, columns)
-    enlarged = _Scale.apply(maps[None], torch.cat([torch.ones(2), factors]))
-    return enlarged[0, :, : size[0], : size[1]]
+    return maps.index_select(1, rows).index_select(2, columns), torch.cat([torch.ones(2), factors])
 
 
 def areas_and_sums(ids: Tensor, values: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Return each row's number of pixels in `ids`, and the sum of their (H, W) `values`."""
-    members = (ids == torch.arange(1, classes.shape[0] + 1)[:, None, None]).float()
-    return members.sum(2).sum(1), (members * values).sum(2).sum(1)
+    # Each line of pixels has sums of its own, since float32 cannot count to many millions.
+    zeros, ids = values.new_zeros(ids.shape[0], classes.shape[0] + 1), ids.long()
+    areas, sums = (
+        zeros.scatter_add(1, ids, x).sum(0)[1:] for x in (torch.ones_like(values), values)
+    )
+    return areas, sums

@@ -1,8 +1,7 @@
 """Merges per-query masks into one panoptic label.
 
 A pixel goes to the mask with the highest class score x mask probability among the masks that
-contain it. `merge_queries` paints one mask at a time, which bounds memory. `traced_merge` paints
-all at once, since ONNX cannot trace that loop.
+contain it. One mask is painted at a time, which bounds memory. `traced_merge` is the form for ONNX.
 """
 
 import math
@@ -13,7 +12,8 @@ from torch import Tensor
 
 from ...structures import UNKNOWN, PanopticLabel, Size, look_up
 from ...structures.label import number_segments
-from ..traced import areas_and_sums, traced_enlarge
+from ..traced import areas_and_sums
+from ..traced_painting import traced_paint
 from .loss import Queries
 from .points import MASK_STRIDE
 from .voting import MergeRules, vote
@@ -72,12 +72,11 @@ def traced_merge(
     painted = _rows_and_best(rules.is_probable(scores), scores)
     scores, classes = scores[painted], classes[painted]
 
-    masks = traced_enlarge(masks[painted], MASK_STRIDE, image_size, size)
-    inside = (masks > 0).float()
-    confidence, best = (masks.sigmoid() * inside * scores[:, None, None]).max(0)
-    ids = (best + 1) * (confidence > 0).long()
+    ids, confidence, mask_areas = traced_paint(
+        masks[painted], scores, MASK_STRIDE, image_size, size
+    )
     areas, claims = areas_and_sums(ids, confidence, classes)
-    keep = rules.keeps(scores, isthing[classes], inside.sum(2).sum(1), areas, claims)
+    keep = rules.keeps(scores, isthing[classes], mask_areas, areas, claims)
     return ids, classes, scores, keep
 
 
