@@ -117,6 +117,12 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--every", metavar="N", type=_positive, default=1, help="take every Nth frame of a video"
     )
+    predict.add_argument(
+        "--tile",
+        metavar="N",
+        type=int,
+        help="predict each N x N pixels as one picture; 0: no tiles; default: as in training",
+    )
     predict.add_argument("--domain", help=f"{_DOMAIN}; default: chosen for each picture")
     predict.add_argument(
         "--compare", action="store_true", help="draw without and with the memory, side by side"

@@ -18,7 +18,9 @@ def run(args: Namespace) -> None:
     with log_to_console():
         inputs = find_inputs(args.images, args.ids_from)
         check_output_folder(args.output)
-        predictor = Predictor.from_run(args.run, args.device, args.domain, args.precision)
+        predictor = Predictor.from_run(
+            args.run, args.device, args.domain, args.precision, args.tile
+        )
         if args.compare and not predictor.network.domains.memories:
             raise UserError(f"--compare: {args.run} has no memory to leave out")
         forms = [form for form in FORMS if getattr(args, form)] + args.formats
