@@ -9,14 +9,16 @@ from ..checkpoint import run_folder
 from ..checkpoint.contents import stored_config, stored_network
 from ..config import apply_overrides, check_values
 from ..data.catalog import labelled_records
-from ..data.loading.samples import TARGET
+from ..data.formats.base import Record
+from ..data.loading.samples import TARGET, SampleReader
 from ..data.loading.stages import build_stages
-from ..data.pairs import read_pair
 from ..data.source import source_classes
 from ..evaluation.evaluator import PanopticEvaluator
 from ..evaluation.quality import segment_shares
+from ..inference.tiles import TileJoiner
 from ..methods.self_training import SelfTraining
-from ..structures import UNKNOWN
+from ..modeling import Network
+from ..structures import UNKNOWN, PanopticLabel
 from ..utils.errors import UserError
 from ..utils.sequences import spread
 
@@ -47,13 +49,8 @@ def score_labels(
     )
     covered = defaultdict[str, float](float)
     for record in tqdm(records, "labelling", leave=False, disable=None):
-        sample, size = stage.streams[TARGET].reader.unlabelled(record), read_pair(record)[1].size
-        domain = network.domain_of(sample.image)
-        with torch.no_grad(), network.use_domain(domain) as memory:
-            labels = {"model": network.run([sample.image], memory).predict([size])[0]}
-        labels |= method.intermediate_labels(sample, domain)
-        for name, label in labels.items():
-            evaluators[name].add(record, network.drop_background(label).resized(size))
+        for name, label in _labels(network, method, stage.streams[TARGET].reader, record).items():
+            evaluators[name].add(record, network.drop_background(label))
             covered[name] += 100 * float((label.ids != UNKNOWN).float().mean()) / len(records)
     rows = {}
     for name, evaluator in evaluators.items():
@@ -62,3 +59,21 @@ def score_labels(
         rows[name] = {key: scores[key] for key in ("PQ", "PQ_th", "PQ_st", "mIoU")}
         rows[name] |= {**segment_shares(scores), "coverage": covered[name]}
     return rows
+
+
+@torch.no_grad()
+def _labels(
+    network: Network, method: SelfTraining, reader: SampleReader, record: Record
+) -> dict[str, PanopticLabel]:
+    """Return each row's label at the picture's size. They are made tile by tile, as in training."""
+    picture = reader.read(record, labelled=False)
+    grid = picture.grid
+    domain = network.domain_of(reader.views.whole(grid.size).image(picture.whole.picture))
+    joiners = defaultdict[str, TileJoiner](lambda: TileJoiner(grid, network.classes.isthing))
+    for index in range(len(grid)):
+        sample = reader.uncropped(picture.tile(index))
+        with network.use_domain(domain) as memory:
+            labels = {"model": network.run([sample.image], memory).predict([grid.tile_size])[0]}
+        for name, label in (labels | method.intermediate_labels(sample, domain)).items():
+            joiners[name].add(label)
+    return {name: joiner.label() for name, joiner in joiners.items()}

@@ -22,6 +22,7 @@ from ..data.catalog import dataset_path, datasets_named
 from ..data.source import source_classes
 from ..structures import Classes
 from ..utils.errors import UserError, log_once
+from .follow_data import follow_data
 from .identity import DataIdentity, identify_data
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ _MODEL_KEYS = (
     "TEST.DETECTIONS_PER_IMAGE",
     "UDA.FIXED_SIZE",
     "UDA.PRECISION",
+    "UDA.TILES.SIZE",
     "UDA.TIMM.",
     "UDA.VIT.",
 )
@@ -69,11 +71,13 @@ def resolve_config(
         return Resolved(cfg, data, changed)
     cfg = resolve_model(cfg, weights or {}, _MODEL_KEYS)
     start = weights if weights and "format_version" in weights else None
+    has_sizes = start is not None
     if start and order_for_weights(Classes.from_coco(cfg.UDA.CLASSES), start) is None:
         start = None  # the model starts anew with other classes
     data = identify_data(cfg, start)
     _resolve_test_domains(cfg, data, start)
     _resolve_memory(cfg, list(data.domains.values()), stored_targets(start) if start else {})
+    follow_data(cfg, has_sizes)
     if cfg.SEED < 0:
         cfg.SEED = comm.all_gather(secrets.randbits(31))[0]
     return Resolved(cfg, data)
@@ -84,7 +88,9 @@ def resolve_model(cfg: CfgNode, weights: Checkpoint, keys: tuple[str, ...]) -> C
     cfg, name = editable_copy(cfg), cfg.MODEL.WEIGHTS
     if "format_version" in weights:
         stored = flatten(stored_config(weights))
-        changed = _take_stored(cfg, {k: v for k, v in stored.items() if k.startswith(keys)}, name)
+        taken = {key: value for key, value in stored.items() if key.startswith(keys)}
+        automatic = {"UDA.TILES.SIZE"} if cfg.UDA.TILES.SIZE == -1 else set()
+        changed = _take_stored(cfg, taken, name, automatic)
         if changed:
             log_once(f"{name} was trained with {_describe(changed, stored)}", logging.WARNING)
     elif name.startswith(TIMM):
@@ -114,7 +120,12 @@ def _resumed_config(cfg: CfgNode, resumed: Checkpoint) -> tuple[CfgNode, list[st
     # A value that meant something else in an earlier release keeps that meaning in its run.
     written = config_before_migration(resumed)
     unchanged = {key for key, value in written.items() if same_value(given.get(key), value)}
-    automatic = {"SEED": -1, "UDA.MEMORY.KIND": "auto", "UDA.SOURCE_ITERS": -1}
+    automatic = {
+        "SEED": -1,
+        "UDA.MEMORY.KIND": "auto",
+        "UDA.SOURCE_ITERS": -1,
+        "UDA.TILES.SIZE": -1,
+    }
     unchanged |= {key for key, value in automatic.items() if given[key] == value}
     unchanged |= {"SOLVER.LR_SCHEDULER_NAME", "UDA.CLASSES"}
     changed = _take_stored(cfg, flatten(stored), "the checkpoint", unchanged)

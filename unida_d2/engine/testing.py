@@ -4,21 +4,23 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.utils import comm
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..data.catalog import labelled_records
 from ..data.formats.base import Record
+from ..data.io.images import read_picture
 from ..evaluation.evaluator import MODEL_OUTPUTS, PanopticEvaluator
-from ..inference.predictor import Predictor
+from ..inference.predictor import Predictor, check_mask_size
 from ..modeling import Network
 from ..modeling.postprocess import detectron2_outputs
-from ..structures import Category, Classes, PanopticLabel, to_rgb
+from ..structures import Category, Classes, PanopticLabel, Size, to_rgb
 from ..utils.errors import UserError
 
 _GIVEN = "given_domain"  # the key of the outputs that use the test set's own memory
@@ -69,19 +71,35 @@ class _TestModel(nn.Module):
     def _predict(self, given: dict[str, Any]) -> dict[str, Any]:
         image, domains = to_rgb(given["image"], self.image_format), self.network.domains
         size = given.get("height", image.shape[1]), given.get("width", image.shape[2])
-        domain, classes = (
-            self.network.domain_of(given.get("rgb_image", image)),
-            self.network.classes,
-        )
-        (label,) = self.predictor.run([image], [size], domain)
+        predictor, classes = self.predictor, self.network.classes
+        if predictor.tile:
+            picture = _full_picture(given, given.get("rgb_image", image), size)
+            domain = predictor.domain_of_tiles(picture)
+        else:
+            domain = predictor.domain_of(given.get("rgb_image", image))
+
+        def predict(domain: str | None) -> PanopticLabel:
+            if predictor.tile:
+                return predictor.run_tiles(picture, domain)
+            return predictor.run([image], [size], domain)[0]
+
+        label = predict(domain)
         outputs = detectron2_outputs(label, classes, ())
         if self.metadata is not None:
+            check_mask_size(label, "score such pictures with PanopticEvaluator")
             return _in_dataset_numbers(label, classes, self.metadata) | {MODEL_OUTPUTS: outputs}
         if self.given_domain is not None:
             if domains.memory(self.given_domain) is not domains.memory(domain):
-                (label,) = self.predictor.run([image], [size], self.given_domain)
+                label = predict(self.given_domain)
             outputs[_GIVEN] = detectron2_outputs(label, classes, ())
         return outputs
+
+
+def _full_picture(given: dict[str, Any], image: Tensor, size: Size) -> np.ndarray:
+    """Return the (H, W, 3) picture to cut tiles from. Another mapper may have shrunk `image`."""
+    if image.shape[1:] == size:
+        return image.permute(1, 2, 0).byte().cpu().numpy()
+    return read_picture(given["file_name"])
 
 
 class _GivenDomain(DatasetEvaluator):

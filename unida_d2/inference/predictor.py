@@ -1,7 +1,7 @@
 """Runs a trained network on pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -98,8 +98,8 @@ class Predictor:
         if len(grid) == 1:
             return self.run([view.image(picture)], [grid.size], domain)[0]
         joiner = TileJoiner(grid, self.classes.isthing)
-        windows = tqdm(grid.windows, "tiles", leave=False, delay=2, disable=None)
-        for batch in batched(windows, self._batch_size(batch_size, grid.tile_size)):
+        windows = iter(tqdm(grid.windows, "tiles", leave=False, delay=2, disable=None))
+        while batch := list(islice(windows, self._batch_size(batch_size, grid.tile_size))):
             images = [view.image(picture[window]) for window in batch]
             for label in self.run(images, [grid.tile_size] * len(batch), domain):
                 joiner.add(label)

@@ -14,7 +14,7 @@ from ...utils.errors import UserError
 from ..formats.base import Record
 from ..io.images import read_picture
 from ..pairs import read_pair
-from ..source import model_classes, source_records
+from ..source import source_records
 from .augmentation import View, Views
 from .colour import recolour
 from .samples import Sample, SampleReader
@@ -26,7 +26,8 @@ class PanopticMapper:
     """Takes the place of Detectron2's `DatasetMapper` for this package's networks.
 
     It maps a record to a dict with "image" in `INPUT.FORMAT`, "height" and "width". In training
-    the dict also has "label", a `PanopticLabel` in the model's classes.
+    the dict also has "label", a `PanopticLabel` in the model's classes. With `UDA.TILES.SIZE`, a
+    test image is not resized, since `Trainer.test` cuts it into tiles.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class PanopticMapper:
         self.is_train, self.image_format, self.views = is_train, cfg.INPUT.FORMAT, Views(cfg)
         self.augmentations = augmentations
         if is_train:
-            self.reader = SampleReader(self.views, model_classes(cfg))
+            self.reader = SampleReader.from_config(cfg)
             self.colour_share = cfg.UDA.COLOUR.SOURCE_SHARE
             self.colour_strength = cfg.UDA.COLOUR.STRENGTH
             # A record does not say which dataset's class numbers it has, so it is looked up.
@@ -49,7 +50,8 @@ class PanopticMapper:
         if not self.is_train:
             picture = read_picture(record["file_name"])
             size = picture.shape[0], picture.shape[1]
-            rgb = self.views.whole(size).image(picture)
+            view = View.identity(size) if self.views.tile else self.views.whole(size)
+            rgb = view.image(picture)
             mapped = {
                 "image": from_rgb(rgb, self.image_format),
                 "height": size[0],
@@ -63,7 +65,7 @@ class PanopticMapper:
         own = self.records[record["file_name"]]
         sample = self._crop(own) if self.augmentations is None else self._augment(own)
         return {
-            "file_name": sample.key,
+            "file_name": own["file_name"],
             "image": from_rgb(sample.image, self.image_format),
             "label": sample.label,
             "height": sample.image.shape[1],

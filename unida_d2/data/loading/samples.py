@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from ...structures import UNKNOWN, Classes, PanopticLabel
 from ..formats.base import Record
-from ..io.images import read_picture
-from ..pairs import read_pair
-from ..source import LEFT_OUT
+from ..source import LEFT_OUT, model_classes
 from .augmentation import View, Views
+from .tiled_pictures import PictureCache, Tile, TiledPicture
 
 SOURCE, TARGET = "source", "target"  # the names of the two usual streams
 
 
 @dataclass
 class Sample:
-    """One image of any stream."""
+    """One image of any stream. In a run with tiles, its picture is one tile of a file."""
 
-    key: str  # names the picture: its file
+    key: str  # names the picture: its file, and where in it a tile is
     image: Tensor  # (3, H, W) uint8 RGB: the augmented crop that the network trains on
     view: View  # `view.label` maps a label of the whole picture onto `image`
     label: PanopticLabel | None = None  # ground truth, or a pseudo-label that a method has set
@@ -74,29 +74,41 @@ class Batch:
 
 @dataclass(frozen=True)
 class SampleReader:
-    """Gives a random crop if it is passed a generator, and else the whole picture at test size."""
+    """Makes samples of a picture's tiles. Without tiles, the whole picture is its only one."""
 
     views: Views
     classes: Classes
+    cache: PictureCache = field(default_factory=PictureCache, compare=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> SampleReader:
+        return cls(Views(cfg), model_classes(cfg), PictureCache.from_config(cfg))
 
     def labelled(
-        self, record: Record, rng: np.random.Generator | None = None, wanted: int | None = None
+        self, record: Record, rng: np.random.Generator, wanted: int | None = None
     ) -> Sample:
-        """If a class is `wanted`, the crop holds a pixel of it."""
-        picture, label = read_pair(record)
-        view = self._view(picture, rng)
-        if rng is not None and wanted is not None:
+        """Return a random crop. If a class is `wanted`, the crop holds a pixel of it."""
+        tile = self.read(record, True).draw(rng, wanted)
+        view, label = self.views.random(tile.picture.shape[:2], rng), tile.label
+        if label is not None and wanted is not None:
             pixels = label.paint(label.classes == wanted, False).nonzero()
             y, x = pixels[rng.integers(len(pixels))].tolist()
             view = view.around(((y + 0.5) / label.size[0], (x + 0.5) / label.size[1]), rng)
-        label = self.training_label(view.label(label))
-        return Sample(record["file_name"], view.image(picture), view, label)
+        return self._sample(tile, view)
 
-    def unlabelled(self, record: Record, rng: np.random.Generator | None = None) -> Sample:
-        picture = read_picture(record["file_name"])
-        whole, view = self._view(picture, None).image(picture), self._view(picture, rng)
-        image = whole if rng is None else view.image(picture)
-        return Sample(record["file_name"], image, view, teacher_image=whole)
+    def unlabelled(self, record: Record, rng: np.random.Generator) -> Sample:
+        """Return a random crop, with the tile that it is from as `teacher_image`."""
+        tile = self.read(record, False).draw(rng)
+        view = self.views.random(tile.picture.shape[:2], rng)
+        return replace(self.uncropped(tile), image=view.image(tile.picture), view=view)
+
+    def read(self, record: Record, labelled: bool) -> TiledPicture:
+        return self.cache.read(record, labelled, self.views.tile)
+
+    def uncropped(self, tile: Tile) -> Sample:
+        """Return a whole tile at test size."""
+        sample = self._sample(tile, self.views.whole(tile.picture.shape[:2]))
+        return replace(sample, teacher_image=sample.image) if tile.label is None else sample
 
     def training_label(self, label: PanopticLabel) -> PanopticLabel:
         """Add the background if the model has one, drop left-out classes, and merge stuff."""
@@ -106,6 +118,6 @@ class SampleReader:
         label = label.select(label.classes != LEFT_OUT)
         return label.merge_stuff(torch.tensor(self.classes.isthing))
 
-    def _view(self, picture: np.ndarray, rng: np.random.Generator | None) -> View:
-        size = picture.shape[0], picture.shape[1]
-        return self.views.whole(size) if rng is None else self.views.random(size, rng)
+    def _sample(self, tile: Tile, view: View) -> Sample:
+        label = None if tile.label is None else self.training_label(view.label(tile.label))
+        return Sample(tile.key, view.image(tile.picture), view, label)

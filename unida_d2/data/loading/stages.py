@@ -8,8 +8,7 @@ from detectron2.config import CfgNode
 
 from ...utils.errors import UserError
 from ..catalog import picture_files
-from ..source import model_classes, source_records
-from .augmentation import Views
+from ..source import source_records
 from .samples import SOURCE, TARGET, SampleReader
 from .streams import Stream
 
@@ -36,7 +35,7 @@ class Stage:
 
 def build_stages(cfg: CfgNode, required: Collection[str] = (SOURCE, TARGET)) -> list[Stage]:
     """Return the stages that have steps. A target is in the batches only if it is `required`."""
-    reader, colour = SampleReader(Views(cfg), model_classes(cfg)), cfg.UDA.COLOUR
+    reader, colour = SampleReader.from_config(cfg), cfg.UDA.COLOUR
     if not cfg.DATASETS.TRAIN:
         raise UserError("DATASETS.TRAIN is empty: name a labelled dataset")
     shares = cfg.UDA.RARE_CLASS_SHARE, colour.SOURCE_SHARE, colour.STRENGTH

@@ -43,11 +43,17 @@ class Stream:
     def uncropped(self, count: int, shard: bool = False) -> Iterator[Sample]:
         """Yield up to `count` whole pictures at test size, evenly spaced over the dataset.
 
+        In a run with tiles these are tiles, and a file gives several if there are too few files.
         With `shard`, each rank gets its own part of them.
         """
         records = spread(self.records, count)
-        read = self.reader.labelled if self.labelled else self.reader.unlabelled
-        return map(read, distributed.shard(records) if shard else records)
+        places = range(len(records))
+        for place in distributed.shard(places) if shard else places:
+            share = len(range(place, count, len(records)))
+            picture = self.reader.read(records[place], self.labelled)
+            yield from map(
+                self.reader.uncropped, picture.several(share, np.random.default_rng(place))
+            )
 
     @cached_property
     def _rare(self) -> RareClasses:
