@@ -155,8 +155,10 @@ def test_a_target_needs_no_labels_and_never_yields_them(tmp_path, monkeypatch):
 def test_own_class_maps_are_not_taken_for_gta5(tmp_path):
     save(tmp_path / "images/00001.png")
     save(tmp_path / "labels/00001.png", scene(range(6)))
-    with pytest.raises(UserError, match="no labels"):
-        labelled_records(str(tmp_path))
+    assert dataset_classes(str(tmp_path)).names == [
+        "background",
+        *(f"class_{n}" for n in range(1, 6)),
+    ]
 
 
 def test_a_synthia_label_cut_to_8_bits_is_refused(tmp_path):

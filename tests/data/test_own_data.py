@@ -150,7 +150,7 @@ def test_a_json_target_needs_no_label_images(tmp_path):
 
 def test_files_are_read_again_only_after_a_change(tmp_path, monkeypatch):
     name, read = write_dataset(tmp_path, [street()]), []
-    monkeypatch.setattr(verify, "read_pair", lambda record: read.append(read_pair(record)))
+    monkeypatch.setattr(verify, "read_pair", lambda r: read.append(r) or read_pair(r))
     for _ in range(2):
         verify.verify_datasets([name], [])
     assert len(read) == 1

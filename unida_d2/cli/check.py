@@ -69,6 +69,10 @@ def _show(found: Survey, output: Path) -> None:
         sizes.append(f"{len(found.sizes) - 3} more sizes")
     kind = "labelled" if found.classes else "unlabelled"
     print(f"\n{found.name}: {len(found.records)} {kind} pictures ({', '.join(sizes)})")
+    if found.label_format:
+        print(f"Format: {found.label_format}")
+    for assumption in found.assumptions:
+        print(f"Assumed: {assumption}")
     if found.classes:
         print(_class_table(found))
     words = re.sub(r"\W+", "_", found.name)[-50:].strip("_")

@@ -1,7 +1,7 @@
 """What a dataset's segment lists say as a whole. No picture or id map is read."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..structures import Classes
 from .formats.base import Record
@@ -17,6 +17,17 @@ def has_background(classes: Classes, records: Iterable[Record]) -> bool:
     return any(isthing) and all(
         isthing[segment["category_id"]] for record in records for segment in record["segments_info"]
     )
+
+
+def covered_warnings(counts: Mapping[str, int]) -> list[str]:
+    """Describe the segments that their id maps lack. `counts` has their number, by picture."""
+    pictures = [picture for picture, count in counts.items() if count]
+    if not pictures:
+        return []
+    return [
+        f"{sum(counts.values())} segments are listed, but have no pixel in their id map and are "
+        f"dropped, such as one of {pictures[0]}"
+    ]
 
 
 class SegmentCounts:
@@ -42,12 +53,14 @@ class SegmentCounts:
     def warnings(self) -> Iterator[str]:
         """Describe annotations that are valid, but probably not what was meant."""
         used = sorted(self.segments)
+        if not used:
+            yield "no picture has a segment"
         repeated = [self.classes[i].name for i in used if self.segments[i] > self.pictures[i]]
         if repeated and not any(self.classes[i].isthing for i in used):
             yield (
                 f"no annotated class is a thing, but some pictures have several segments of "
                 f"{', '.join(repeated)}. These are merged into one; to keep objects apart, set "
-                '"isthing": 1 on their categories'
+                '"isthing": 1 on their categories, or list them under `things:` in classes.yaml'
             )
         if crowded := [self.classes[i].name for i in used if self.crowds[i] == self.segments[i]]:
             yield (

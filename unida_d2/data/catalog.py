@@ -13,7 +13,7 @@ from ..utils.files import stamp
 from .annotations import has_background
 from .formats.base import Dataset, Metadata, Record
 from .formats.coco.annotations import without_collector
-from .locate import absolute_name, dataset_at, datasets_below
+from .locate import absolute_name, dataset_at, datasets_below, labelled_dataset_at
 from .registered import CatalogDataset, json_dataset
 
 
@@ -35,7 +35,7 @@ class _Loaded:
         return records
 
     def json_stamp(self) -> str:
-        return stamp(self.metadata.get("panoptic_json", ""))
+        return "".join(stamp(self.metadata.get(key, "")) for key in ("panoptic_json", "class_file"))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def dataset_path(name: str) -> str:
 def register_dataset(name: str) -> None:
     """Register the labelled folder or file at the path `name` in Detectron2's catalogs, as `name`.
 
-    The entry is renewed if the path now leads elsewhere, or if its JSON file has changed.
+    The entry is renewed if the path now leads elsewhere, or if its JSON or class file changed.
     """
     if not _is_path(name):
         return
@@ -106,10 +106,7 @@ def register_dataset(name: str) -> None:
         DatasetCatalog.remove(name)
         for key in entry.loaded.metadata:
             vars(MetadataCatalog.get(name)).pop(key, None)
-    dataset = dataset_at(path)
-    if not dataset.labelled:
-        raise UserError(f"{name}: no labels; expected images/, panoptic/ and panoptic.json in it")
-    loaded = _Loaded.of(dataset)
+    loaded = _Loaded.of(labelled_dataset_at(path))
     _PATHS[name] = _PathEntry(partial(labelled_records, name), path, loaded.json_stamp(), loaded)
     DatasetCatalog.register(name, _PATHS[name].function)
     vars(MetadataCatalog.get(name)).update(loaded.metadata)
@@ -170,8 +167,14 @@ def dataset_has_background(name: str) -> bool:
     return has_background(classes, [] if classes.things == classes else labelled_records(name))
 
 
+def dataset_assumptions(name: str) -> list[str]:
+    """Return what a labelled dataset's reader assumed, where its files left something open."""
+    loaded = _loaded(name)
+    return list(loaded.metadata.get("assumptions", ())) if loaded else []
+
+
 def picture_files(name: str) -> list[str]:
     """Return the pictures of any dataset, in an order that does not depend on its labels."""
     if _is_path(name):
-        return dataset_at(name).pictures()
+        return dataset_at(name, as_target=True).pictures()
     return sorted(_registered_dataset(name).pictures())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.data.datasets import coco_panoptic
+from detectron2.data.datasets import coco, coco_panoptic
 
 from ..structures import Classes
 from ..structures.classes import flag, whole_number
@@ -13,6 +13,7 @@ from ..utils.errors import ErrorHandler, UserError, as_user_error, handle_errors
 from .formats.base import Dataset, Metadata, Record, panoptic_metadata
 from .formats.coco.annotations import check_unique, fields_of, without_collector
 from .formats.coco.dataset import CocoSet
+from .formats.coco.instances import InstanceSet
 from .formats.coco.layout import Layout
 from .metadata import KINDS, RegisteredClasses, has_id_tables, id_table_key, read_classes
 
@@ -21,11 +22,11 @@ def _loader_module(name: str) -> str:
     return getattr(DatasetCatalog[name], "__module__", None) or ""
 
 
-def json_dataset(name: str) -> CocoSet | None:
-    """Return the COCO panoptic files of a dataset whose registered function cannot serve us.
+def json_dataset(name: str) -> Dataset | None:
+    """Return the COCO files of a dataset whose registered function cannot serve us.
 
-    That is a `*_separated` dataset, whose records have no panoptic labels, or one from
-    `register_coco_panoptic` without the id tables and class names that its loader needs.
+    That is a `*_separated` dataset or one from `register_coco_instances`, whose records have no
+    panoptic labels, or one from `register_coco_panoptic` without the metadata that it needs.
     """
     metadata = MetadataCatalog.get(name)
     paths = [metadata.get(key) for key in ("panoptic_json", "image_root", "panoptic_root")]
@@ -37,6 +38,8 @@ def json_dataset(name: str) -> CocoSet | None:
     incomplete = _loader_module(name) == coco_panoptic.__name__ and not complete
     if all(paths) and (incomplete or metadata.get("sem_seg_root")):
         return CocoSet(Layout(*map(Path, paths)))
+    if _loader_module(name) == coco.__name__ and metadata.get("json_file"):
+        return InstanceSet(Path(metadata.json_file), Path(metadata.image_root))
     return None
 
 

@@ -9,9 +9,7 @@ from ..utils.errors import UserError, log_once
 from .annotations import SegmentCounts
 from .builtin.protocols import find_protocol
 from .catalog import dataset_classes, dataset_has_background, labelled_records
-from .formats.base import Record
-
-LEFT_OUT = -1  # the class of a segment that the model has no class for; it is not trained on
+from .formats.base import LEFT_OUT, Record
 
 
 def source_classes(cfg: CfgNode) -> Classes:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..data.builtin.protocols import find_protocol
 from ..data.catalog import dataset_classes, dataset_has_background, labelled_records
-from ..data.formats.base import Record
+from ..data.formats.base import LEFT_OUT, Record
 from ..data.formats.coco.panoptic import read_label
 from ..data.io.id_maps import find_runs
 from ..structures import UNKNOWN, Classes, PanopticLabel, look_up, resample
@@ -181,6 +181,7 @@ class PanopticEvaluator(COCOPanopticEvaluator):
             kept = resample(torch.arange(found.size).view(found.shape), self._protocol.size)
             counts = np.diff(np.searchsorted(np.sort(kept, None), np.append(starts, found.size)))
         unlabelled = truth.ids == UNKNOWN if self._has_background else None
+        truth = truth.select(truth.classes != LEFT_OUT)
         truth = replace(truth, classes=self._from_truth[truth.classes]).merge_stuff(self._isthing)
         if self._protocol.void_others:
             truth = truth.select(truth.classes < len(self._tallied))

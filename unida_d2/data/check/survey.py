@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageOps
 from ...structures import Classes, PanopticLabel, Size
 from ...utils.errors import UserError, handle_errors
 from ...utils.sequences import spread
-from ..annotations import SegmentCounts, has_background
-from ..formats.base import Dataset, Record
+from ..annotations import SegmentCounts, covered_warnings, has_background
+from ..formats.base import LEFT_OUT, Dataset, Record
 from ..io.images import read_picture
 from ..io.overlay import overlay
 from ..io.parallel import in_parallel
@@ -24,6 +24,8 @@ class Survey:
     name: str
     problems: list[UserError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    label_format: str | None = None
+    assumptions: list[str] = field(default_factory=list)
     has_background: bool = False
     records: list[Record] = field(default_factory=list)  # those without a problem
     classes: Classes = field(default_factory=Classes)
@@ -42,11 +44,13 @@ class Survey:
 def survey(name: str, dataset: Dataset) -> Survey:
     """Read every picture and label of `dataset`, and collect its problems instead of raising."""
     found = Survey(name)
-    report = found.problems.append
+    report, covered = found.problems.append, {}
     with handle_errors(report):
         records, metadata = dataset.load(report)
         if records and "pan_seg_file_name" in records[0]:
             found.classes = Classes.from_metadata(metadata)
+            found.label_format = metadata.get("label_format")
+            found.assumptions = metadata.get("assumptions", [])
             found.has_background = has_background(found.classes, records)
             found.warnings += SegmentCounts(found.classes, records).warnings()
         for record, (size, rows) in in_parallel(_measure, records, f"checking {name}", report):
@@ -57,12 +61,15 @@ def survey(name: str, dataset: Dataset) -> Survey:
                 found.segments[number] += 1
                 found.crowds[number] += crowd
                 found.pixels[number] += area
+            covered[record["file_name"]] = len(record.get("segments_info", ())) - len(rows)
+    found.warnings += covered_warnings(covered)
     return found
 
 
 def _read(record: Record) -> tuple[np.ndarray, PanopticLabel | None]:
     if "pan_seg_file_name" in record:
-        return read_pair(record)
+        picture, label = read_pair(record)
+        return picture, label.select(label.classes != LEFT_OUT)
     return read_picture(record["file_name"]), None
 
 

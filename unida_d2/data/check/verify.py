@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from ...utils.errors import UserError, log_once
 from ...utils.files import cache_root, digest, stamp, write_text
-from ..annotations import SegmentCounts
-from ..catalog import dataset_classes, labelled_records, picture_files
+from ..annotations import SegmentCounts, covered_warnings
+from ..catalog import dataset_assumptions, dataset_classes, labelled_records, picture_files
 from ..formats.base import Record
 from ..io.images import read_picture
 from ..io.parallel import in_parallel
@@ -25,6 +25,8 @@ def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
     sets = [(name, labelled_records(name)) for name in dict.fromkeys(labelled)] + sets
     for name, records in sets:
         if "segments_info" in records[0]:
+            for assumption in dataset_assumptions(name):
+                log_once(f"{name}: assumed: {assumption}")
             for warning in SegmentCounts(dataset_classes(name), records).warnings():
                 log_once(f"{name}: {warning}", logging.WARNING)
         marker = cache_root() / "checked" / digest(_stamps(records))
@@ -32,10 +34,12 @@ def verify_datasets(labelled: Sequence[str], unlabelled: Sequence[str]) -> None:
             if marker.exists():
                 continue
         try:
-            for _ in in_parallel(_read, records, f"checking {name}"):
-                pass
+            results = in_parallel(_read, records, f"checking {name}")
+            covered = {record["file_name"]: count for record, count in results}
         except UserError as problem:
             raise UserError(f"{problem} (`unida-d2 check` lists every problem)") from problem
+        for warning in covered_warnings(covered):
+            log_once(f"{name}: {warning}", logging.WARNING)
         with suppress(UserError, OSError):  # without a cache, the next run reads them again
             write_text(marker, name)
 
@@ -50,8 +54,9 @@ def _stamps(records: list[Record]) -> Iterator[str]:
                 yield "unlisted_ids_are_void"
 
 
-def _read(record: Record) -> None:
-    if "pan_seg_file_name" in record:
-        read_pair(record)
-    else:
+def _read(record: Record) -> int:
+    """Read a record's files, and return how many of its segments have no pixel."""
+    if "pan_seg_file_name" not in record:
         read_picture(record["file_name"])
+        return 0
+    return len(record["segments_info"]) + ("void_id" in record) - len(read_pair(record)[1])

@@ -10,6 +10,7 @@ from ...utils.errors import ErrorHandler, raise_error
 
 Record = dict[str, Any]  # one image, as a Detectron2 dataset dict
 Metadata = dict[str, Any]
+LEFT_OUT = -1  # the class of a segment that is not trained on, such as one that the model lacks
 
 
 class Dataset(ABC):
@@ -44,6 +45,9 @@ class Format(ABC):
 
     # Formats are tried from the lowest number up. The built-in ones have 10 or more.
     order = 0
+    # If true, a folder that is named as a target is not tried in this format. It then gives all
+    # its pictures, whether or not they have labels.
+    labels_only = False
 
     @abstractmethod
     def find(self, path: Path) -> dict[str, Dataset]:

@@ -2,7 +2,7 @@
 
 <cache>/prepared/<name>-<digest of the dataset's location>/
     panoptic/, panoptic.json   the result
-    frames/                    the JSON entry of each converted label, to resume from
+    frames.jsonl               a line for each converted label, to resume from
     stamp                      a digest of the source files; written last
 """
 
@@ -11,7 +11,7 @@ import logging
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -52,6 +52,7 @@ class ConvertedDataset(Dataset):
 
     labelled = True
     version = "1"  # change it when `decode` changes its result
+    void: Collection[int] = ()  # ids from `decode` whose pixels are ignored, and never background
 
     def __init__(self, image_root: Path, classes: Classes) -> None:
         self.image_root, self.classes = image_root.absolute(), classes
@@ -112,39 +113,54 @@ class ConvertedDataset(Dataset):
         values, meaning = self.decode(frame)
         runs = Runs(values)
         segments: dict[tuple[int, int | None], Record] = {}
-        ids = []
+        ids, void_id = [], len(runs.values) + 1
         for value in runs.values:
             code, single = meaning(value)
             category = self.categories.get(code)
             if category is None:
-                ids.append(0)
+                ids.append(void_id if code in self.void else 0)
                 continue
             crowd = category.isthing and not single
             segment = {"id": len(segments) + 1, "category_id": category.id, "iscrowd": int(crowd)}
             key = category.id, value if category.isthing and single else None
             ids.append(segments.setdefault(key, segment)["id"])
         shapes = runs.save(ids, png)
-        return {"size": values.shape, "segments": [s | shapes[s["id"]] for s in segments.values()]}
+        entry = {"size": values.shape, "segments": [s | shapes[s["id"]] for s in segments.values()]}
+        return entry | ({"notes": {"void_id": void_id}} if void_id in shapes else {})
 
     def _convert_all(self, folder: Path, frames: list[Frame], report: ErrorHandler) -> int:
         """Write panoptic.json and the id maps, and return how many labels succeeded."""
         logger.info("Preparing %d labels of %s in %s", len(frames), self.title, folder)
-        with writing(folder, self.classes) as writer:
-            convert = partial(self._convert_if_changed, folder, writer)
+        journal = folder / "frames.jsonl"
+        earlier = _read_journal(journal)
+        with writing(folder, self.classes) as writer, journal.open("a") as lines:
+            convert = partial(self._convert_if_changed, earlier, writer)
             for frame, entry in in_parallel(convert, frames, f"preparing {self.title}", report):
-                writer.enter(frame.name, frame.picture, entry["size"], entry["segments"])
+                if entry is not earlier.get(frame.name):
+                    lines.write(f"\n{json.dumps([frame.name, entry])}")
+                size, segments = entry["size"], entry["segments"]
+                writer.enter(frame.name, frame.picture, size, segments, entry.get("notes"))
         return writer.images.count
 
-    def _convert_if_changed(self, folder: Path, writer: Writer, frame: Frame) -> Record:
-        png, entry_file = writer.label_file(frame.name), folder / "frames" / f"{frame.name}.json"
-        source = digest(self.stamps(frame))
-        with suppress(UserError):
-            entry: Record = read_json(entry_file)
-            if (entry["source"], entry["result"]) == (source, stamp(str(png))):
-                return entry
-        entry = self.convert(frame, png)
-        write_text(entry_file, json.dumps({**entry, "source": source, "result": stamp(str(png))}))
-        return entry
+    def _convert_if_changed(
+        self, earlier: dict[str, Record], writer: Writer, frame: Frame
+    ) -> Record:
+        png, source = writer.label_file(frame.name), digest(self.stamps(frame))
+        entry = earlier.get(frame.name)
+        if entry and (entry["source"], entry["result"]) == (source, stamp(str(png))):
+            return entry
+        return self.convert(frame, png) | {"source": source, "result": stamp(str(png))}
+
+
+def _read_journal(path: Path) -> dict[str, Record]:
+    """Return each frame's last entry, and drop the older ones from the file."""
+    entries: dict[str, Record] = {}
+    with suppress(FileNotFoundError), path.open() as lines:
+        for line in lines:
+            with suppress(ValueError):  # a process that was killed leaves half a line
+                entries.update([json.loads(line)])
+        write_text(path, "\n".join(map(json.dumps, entries.items())))
+    return entries
 
 
 def _is_ready(layout: Layout, wanted: str, count: int) -> bool:

@@ -47,6 +47,7 @@ _NO_DECODER = {
     ".heif": "HEIF cannot be read; convert it to JPEG or PNG",
 }
 _INVERTED_GREY, _GREY, _RGB = range(3)  # TIFF's photometric interpretations
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _ALPHA = (1, 2)  # TIFF's kinds of extra sample
 
 
@@ -91,26 +92,45 @@ def _why_unidentified(path: Path) -> str:
     return "not a picture, or a damaged one"
 
 
-def _decoding(path: str | Path) -> AbstractContextManager[None]:
+def decoding(path: str | Path) -> AbstractContextManager[None]:
     return as_user_error(f"{path}: cannot be decoded", *_DECODING)
 
 
 def open_pages(path: str | Path) -> AbstractContextManager[Pages]:
     """Open a picture file. A page is decoded when it is read."""
+    return _open_tiff(path) if is_tiff(path) else _open_other(path)
+
+
+def is_tiff(path: str | Path) -> bool:
     with as_user_error(path, OSError), open(path, "rb") as file:
-        is_tiff = file.read(4) in TiffImagePlugin.PREFIXES
-    return _open_tiff(path) if is_tiff else _open_other(path)
+        return file.read(4) in TiffImagePlugin.PREFIXES
+
+
+def picture_size(path: str | Path) -> tuple[int, int]:
+    """Return the height and width that a viewer shows, without decoding the picture."""
+    if is_tiff(path):
+        with decoding(path), tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            size = page.imagelength, page.imagewidth
+            orientation = page.tags.valueof(ExifTags.Base.Orientation)
+        check_size(path, size[0] * size[1])
+    else:
+        with open_picture(path) as picture, decoding(path):
+            size = picture.height, picture.width
+            # The base class's method, since that for PNG decodes the pixels to look behind them.
+            orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
+    return (size[1], size[0]) if orientation in _SIDEWAYS else size
 
 
 @contextmanager
 def _open_other(path: str | Path) -> Iterator[Pages]:
     with open_picture(path) as picture:
-        with _decoding(path):
+        with decoding(path):
             count = getattr(picture, "n_frames", 1) if picture.format in _ANIMATED else 1
-            deep_colour = count == 1 and _has_deep_colour(picture, path)
+            deep_colour = count == 1 and has_deep_colour(picture, path)
 
         def read(number: int) -> np.ndarray:
-            with _decoding(path):
+            with decoding(path):
                 if deep_colour:
                     return _read_deep_colour(path)
                 if count > 1:
@@ -129,7 +149,7 @@ def _read_with_pillow(picture: Image.Image) -> np.ndarray:
     return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
 
-def _has_deep_colour(picture: ImageFile.ImageFile, path: str | Path) -> bool:
+def has_deep_colour(picture: ImageFile.ImageFile, path: str | Path) -> bool:
     """Whether the file has 16-bit channels that Pillow would cut to their upper 8 bits."""
     if picture.mode not in ("RGB", "RGBA"):
         return False
@@ -152,10 +172,10 @@ def _read_deep_colour(path: str | Path) -> np.ndarray:
 
 @contextmanager
 def _open_tiff(path: str | Path) -> Iterator[Pages]:
-    with _decoding(path):
+    with decoding(path):
         tiff = tifffile.TiffFile(path)
     with tiff, ExitStack() as stack:
-        with _decoding(path):
+        with decoding(path):
             every = list(enumerate(page.aspage() for page in tiff.pages))
             # Thumbnails, pyramid levels and transparency masks are not pages.
             pages = [(n, p) for n, p in every if not (p.is_reduced or p.is_mask)] or every[:1]
@@ -173,7 +193,7 @@ def _open_tiff(path: str | Path) -> Iterator[Pages]:
             if number == len(pages):
                 raise UserError(f"{path}: damaged or cut short after {number} pages")
             position, page = pages[number]
-            with _decoding(path):
+            with decoding(path):
                 check_size(path, page.imagelength * page.imagewidth * page.imagedepth)
                 deep = page.dtype not in (np.uint8, np.bool_)
                 bands = page.photometric == _GREY and page.samplesperpixel > 2

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -39,12 +40,13 @@ class Runs:
         """Write a COCO panoptic PNG with one id per value, and return each id's area and box."""
         table = np.array(ids, "<u4")
         rgba = self.paint(table).view(np.uint8).reshape(*self.shape, 4)
-        encoded, png = cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGR))
-        if not encoded:
-            raise UserError(f"cannot write {path}: the label cannot be encoded as a PNG")
+        # Flat regions need no filter, and without one encoding is several times as fast.
+        rgb, unfiltered = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), imagecodecs.PNG.FILTER.NONE
+        with as_user_error(f"cannot write {path}", imagecodecs.PngError, ValueError):
+            png = imagecodecs.png_encode(rgb, level=1, filter=unfiltered)
         with write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(png.tobytes())
+            path.write_bytes(png)
 
         order = np.argsort(table[self.numbers], kind="stable")
         found, first = np.unique(table[self.numbers[order]], return_index=True)

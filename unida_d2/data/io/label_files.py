@@ -87,10 +87,10 @@ def find_labels(folder: Path, pictures: list[str], others: list[str]) -> dict[Fi
     plain: dict[str, list[str]] = defaultdict(list)
     for name in pictures:
         parent, _, file = name.lower().rpartition("/")
-        stem, file_word = _split_stem(file.rpartition(".")[0])
+        stem, file_word = split_stem(file.rpartition(".")[0])
         if f"{parent}/".startswith(id_maps):
             found[Finding.LABEL].append(name)
-        elif (folder_word := _label_folder(parent)) or file_word:
+        elif (folder_word := label_folder(parent)) or file_word:
             candidates[folder_word, file_word][name] = stem
         else:
             plain[stem].append(name)
@@ -98,7 +98,7 @@ def find_labels(folder: Path, pictures: list[str], others: list[str]) -> dict[Fi
     for (folder_word, file_word), stems in candidates.items():
         for names, look, unanimous in _group_by_look(folder, list(stems)):
             paired = 2 * sum(stems[name] in plain for name in names) > len(names)
-            drawing = _DRAWING.fullmatch(folder_word) or _DRAWING.fullmatch(file_word)
+            drawing = is_drawing(folder_word) or is_drawing(file_word)
             if look is _Look.LABEL and not (plain or folder_word):  # the folder holds nothing else
                 found[Finding.LABEL_PIXELS] += names
             elif paired and (drawing or (look is _Look.LABEL and unanimous)):
@@ -111,18 +111,32 @@ def find_labels(folder: Path, pictures: list[str], others: list[str]) -> dict[Fi
     return found
 
 
+def is_picture_folder(name: str) -> bool:
+    return bool(_PICTURE_FOLDER.fullmatch(name.lower()))
+
+
+def is_label_folder(name: str) -> bool:
+    """Whether a folder's name is nothing but a word for labels. `label_folder` is more lenient."""
+    return bool(_FOLDER.fullmatch(name.lower().removeprefix("gt_")))
+
+
+def is_drawing(word: str) -> bool:
+    """Whether a folder's name, or the word from `split_stem`, marks a by-product of labels."""
+    return bool(_DRAWING.fullmatch(word))
+
+
 @lru_cache(maxsize=256)
-def _label_folder(parent: str) -> str:
+def label_folder(parent: str) -> str:
     """The innermost folder name that suggests labels, unless one such as images/ is below it."""
     for part in reversed(parent.split("/")):
-        if _PICTURE_FOLDER.fullmatch(part):
+        if is_picture_folder(part):
             break
         if _FOLDER.search(part):
             return part
     return ""
 
 
-def _split_stem(stem: str) -> tuple[str, str]:
+def split_stem(stem: str) -> tuple[str, str]:
     """The stem that a picture and its label share, and the word that marks the label, if any."""
     # The number in mask_1 is the picture's. In x_mask_1 it tells the masks of x apart.
     if (match := _ENDING.search(stem)) and (match.start() or not stem[-1].isdigit()):

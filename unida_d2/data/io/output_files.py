@@ -34,6 +34,12 @@ def find_outputs(folder: Path, pictures: list[str], others: list[str]) -> list[s
     return found
 
 
+def is_predicted_video(folder: Path, name: str) -> bool:
+    """Whether the video `name`, which is relative to `folder`, is an overlay from `predict`."""
+    roots = [name[: match.start()] for match in _PREDICTION.finditer(name)]
+    return any((folder / root / "panoptic").is_dir() for root in roots)
+
+
 def _predictions(pictures: list[str], files: set[str]) -> list[str]:
     """Output folders of `predict`, also those that a killed process left without panoptic.json."""
     forms: dict[str, dict[str, list[str]]] = {}

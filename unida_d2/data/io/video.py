@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...utils.errors import UserError, as_user_error
+from ...utils.sequences import spread
 from .decoding import check_size
 from .value_range import to_8_bits
 
@@ -63,13 +64,37 @@ class Video:
         decoding errors and missing bytes. The header's frame count is not used, since it is wrong
         for trimmed files and variable frame rates.
         """
+        return self._frames(lambda number: number % every == 0)
+
+    def spread_frames(self, count: int) -> Iterator[np.ndarray]:
+        """Yield up to `count` pictures from all through the video.
+
+        If it has at least half as many key frames, only those are decoded, which is far faster.
+        """
+        import av
+
+        keys = []
+        with self._open() as (container, stream), suppress(av.FFmpegError):  # `_frames` reports it
+            for packet in container.demux(stream):
+                keys += [packet.is_keyframe] * bool(packet.size)
+        keys_only = 2 * sum(keys) >= count
+        wanted = set(spread(range(sum(keys) if keys_only else len(keys)), count))
+        return (picture for _, picture in self._frames(wanted.__contains__, keys_only))
+
+    def _frames(
+        self, wanted: Callable[[int], bool], keys_only: bool = False
+    ) -> Iterator[tuple[int, np.ndarray]]:
         number = damaged = 0
         with self._open() as (container, stream):
             cut_short = _is_cut_short(self.path, container, stream)
+            if keys_only:
+                stream.codec_context.skip_frame = "NONKEY"
             for frame in _decode(container, stream):
                 if frame is None:
                     damaged += 1
-                elif number % every == 0:
+                elif keys_only and not frame.key_frame:  # a decoder may ignore `skip_frame`
+                    continue
+                elif wanted(number):
                     yield number, _to_picture(frame)
                 number += 1
         if damaged or cut_short or not number:

@@ -23,7 +23,9 @@ from ....utils.errors import (
 from ...io.folders import files_below
 from ...io.images import is_picture, pictures_below
 from ..base import Record
-from .layout import Layout
+from ..class_file import ClassFile
+from .layout import Layout, file_index, usual_folders
+from .search import find_id_maps, find_pictures
 
 MAX_JSON_BYTES = 2 * 2**30  # COCO's train set has a tenth of this
 
@@ -57,12 +59,29 @@ def fields_of(subject: object) -> Iterator[None]:
             raise ValueError(f"the field {error} is missing") from error
 
 
+def locate(json_file: Path, with_labels: bool = True) -> Layout:
+    """Find a JSON file's folders: the usual ones, or else wherever the files that it names are."""
+    images, labels = usual_folders(json_file)
+    labels = labels or (None if with_labels else json_file.parent)
+    if not (images and labels):
+        with without_collector(), fields_of(json_file):
+            pairs = list(_pairs({"annotations": [], **_content(json_file)}))
+            labels = labels or find_id_maps(json_file, (_label_name(*pair) for pair in pairs))
+            images = images or find_pictures(json_file, (_picture_name(*pair) for pair in pairs))
+    return Layout(json_file, images, labels)
+
+
+def _content(json_file: Path) -> Record:
+    content = read_json(json_file)
+    if not isinstance(content, dict) or not content.keys() & {"images", "annotations"}:
+        raise ValueError("not a COCO dataset: expected 'categories' and 'annotations' in it")
+    return content
+
+
 def load(layout: Layout, report: ErrorHandler = raise_error) -> tuple[list[Record], Classes]:
     """Return a set's records and classes. Classes are numbered in the order of their ids."""
     with without_collector(), fields_of(layout.json_file):
-        content = read_json(layout.json_file)
-        if not isinstance(content, dict):
-            raise ValueError("not COCO panoptic: expected 'categories' and 'annotations' in it")
+        content = _content(layout.json_file)
         if isinstance(info := content.get("info"), dict) and info.get("partial") is True:
             log_once(f"{layout.json_file}: `predict` did not finish this file", logging.WARNING)
         reader, records = _Reader(layout, content["categories"]), []
@@ -80,7 +99,7 @@ def load(layout: Layout, report: ErrorHandler = raise_error) -> tuple[list[Recor
 
 def picture_files(layout: Layout) -> list[str]:
     """Return the pictures that the JSON lists, whether or not their labels exist."""
-    index = layout.file_index(layout.images, pictures_below(layout.images))
+    index = file_index(layout.json_file, layout.images, pictures_below(layout.images))
     with without_collector(), fields_of(layout.json_file):
         pairs = _pairs({"annotations": [], **read_json(layout.json_file)})
         if files := sorted(index.find(_picture_name(*pair)) for pair in pairs):
@@ -91,7 +110,17 @@ def picture_files(layout: Layout) -> list[str]:
 
 def _picture_name(image: Record, annotation: Record) -> str:
     name: str = image.get("file_name") or os.path.splitext(annotation["file_name"])[0]
-    return name.replace("_gtFine_leftImg8bit", "_leftImg8bit")  # a bug in cityscapesscripts
+    name = name.replace("_gtFine_leftImg8bit", "_leftImg8bit")  # a bug in cityscapesscripts
+    return name.replace("_gt_panoptic", "_rgb_anon")  # ACDC
+
+
+def _label_name(image: Record, annotation: Record) -> str:
+    return annotation.get("file_name") or f"{os.path.splitext(image['file_name'])[0]}.png"
+
+
+def id_key(value: object) -> str:
+    """Return one spelling for an image id that may be written as 7, 7.0 or "7"."""
+    return str(whole_number(value) if isinstance(value, float) else value)
 
 
 def _pairs(content: Record) -> Iterator[tuple[Record, Record]]:
@@ -100,8 +129,7 @@ def _pairs(content: Record) -> Iterator[tuple[Record, Record]]:
     joined = all("id" in i for i in images) and all("image_id" in a for a in annotations)
 
     def key(entry: Record, field: str) -> str:
-        value = entry[field] if joined else os.path.splitext(entry["file_name"])[0]
-        return str(whole_number(value) if isinstance(value, float) else value)
+        return id_key(entry[field] if joined else os.path.splitext(entry["file_name"])[0])
 
     check_unique("image id", (key(image, "id") for image in images))
     check_unique("annotation of image", (key(a, "image_id") for a in annotations))
@@ -116,27 +144,34 @@ def _pairs(content: Record) -> Iterator[tuple[Record, Record]]:
 class _Reader:
     def __init__(self, layout: Layout, categories: list[Record]) -> None:
         self.layout = layout
-        self.classes = Classes.from_coco(sorted(categories, key=lambda c: whole_number(c["id"])))
+        listed = Classes.from_coco(sorted(categories, key=lambda c: whole_number(c["id"])))
+        self.classes = ClassFile.of(layout.json_file.parent).with_kinds(listed)
         if not self.classes:
             raise ValueError("it lists no categories")
         check_unique("category id", (c.id for c in self.classes))
         check_unique("category name", (c.key for c in self.classes))
         self.numbers = {c.id: number for number, c in enumerate(self.classes)}
-        self.pictures = layout.file_index(layout.images, pictures_below(layout.images))
-        self.labels = layout.file_index(
-            layout.labels, list(filter(is_picture, files_below(layout.labels)))
+        self.pictures = file_index(layout.json_file, layout.images, pictures_below(layout.images))
+        self.labels = file_index(
+            layout.json_file, layout.labels, list(filter(is_picture, files_below(layout.labels)))
         )
 
     def record(self, image: Record, annotation: Record) -> Record:
         if not annotation:
             raise ValueError("it has no annotation")
         segments = [self._segment(segment) for segment in annotation["segments_info"] or ()]
+        # Where an id is its class's colour, each region of a stuff class repeats it.
+        segments = list(
+            {
+                n if s["isthing"] else (s["id"], s["category_id"]): s
+                for n, s in enumerate(segments)
+            }.values()
+        )
         check_unique("segment id", (segment["id"] for segment in segments))
-        label = annotation.get("file_name") or f"{os.path.splitext(image['file_name'])[0]}.png"
         return {
             "image_id": image["id"],
             "file_name": self.pictures.find(_picture_name(image, annotation)),
-            "pan_seg_file_name": self.labels.find(label),
+            "pan_seg_file_name": self.labels.find(_label_name(image, annotation)),
             "segments_info": segments,
         }
 

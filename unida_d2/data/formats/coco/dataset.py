@@ -28,18 +28,34 @@ class CocoSet(Dataset):
         return records, panoptic_metadata(classes) | self.layout.to_metadata()
 
 
+@dataclass(frozen=True)
+class LocatedSet(Dataset):
+    """A JSON file whose folders are looked for when it is read."""
+
+    json_file: Path
+    owns_folder: bool = False
+    labelled = True
+
+    def pictures(self) -> list[str]:
+        layout = annotations.locate(self.json_file, with_labels=False)
+        return CocoSet(layout, self.owns_folder).pictures()
+
+    def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], Metadata]:
+        return CocoSet(annotations.locate(self.json_file)).load(report)
+
+
 @register_format
 class CocoPanopticFormat(Format):
-    order = 10
+    order = 12  # it takes any file
 
     def find(self, path: Path) -> dict[str, Dataset]:
         if not path.is_dir():
-            return {"": CocoSet(Layout.beside(path))}
+            return {"": LocatedSet(path)}
         files, usual = json_files(path), Layout.in_folder(path)
         owns_folder = len(files) == 1 and picture_folder(path) != path
         found: dict[str, Dataset] = {}
         for file in files:
-            layout = usual if file == usual.json_file else Layout.beside(file)
             split = f"{file.parent.name}_{file.stem}" if file.stem in found else file.stem
-            found[split] = CocoSet(layout, owns_folder)
+            in_place = file == usual.json_file and picture_folder(path) != path
+            found[split] = CocoSet(usual, True) if in_place else LocatedSet(file, owns_folder)
         return found

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....utils.errors import UserError
 from ...io.folders import FileIndex, entries, inside
 from ...io.splits import split_words
+
+_FORMAT_WORD = re.compile(r"^(panoptic|instances|image_info)_")
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,6 @@ class Layout:
         """Return panoptic.json, images/ and panoptic/ in `folder`, whether or not they exist."""
         return cls(*(inside(folder, name) for name in ("panoptic.json", "images", "panoptic")))
 
-    @classmethod
-    def beside(cls, json_file: Path) -> Layout:
-        """Find a JSON file's folders: as in `in_folder`, or as in COCO, with pictures in val/."""
-        here, above = json_file.parent, json_file.absolute().parent.parent
-        split = _split_name(json_file)
-        labels = _first(json_file, "labels", [(here, json_file.stem), (here, "panoptic")])
-        places = [(here, f"images/{split}"), (here, "images"), (here, split)]
-        places += [(above, split), (above, f"images/{split}"), (above, "images")]
-        images = _first(json_file, "images", [p for p in places if inside(*p) != labels])
-        return cls(json_file, images, labels)
-
     def to_metadata(self) -> dict[str, str]:
         return {
             "panoptic_json": str(self.json_file),
@@ -39,21 +30,37 @@ class Layout:
             "image_root": str(self.images),
         }
 
-    def file_index(self, folder: Path, files: list[str]) -> FileIndex:
-        """Return an index of `files` that does not guess a name into another split's folder."""
-        own = _split_name(self.json_file)
-        splits = split_words(own) or split_words(self.json_file.absolute().parent.name)
-        siblings = [p for p in entries(self.json_file.parent) if _is_split_json(p)]
-        others = {_split_name(p) for p in siblings} - {own}
-        return FileIndex(folder, files, splits, others if _is_split_json(self.json_file) else ())
+
+def usual_folders(json_file: Path) -> tuple[Path | None, Path | None]:
+    """Return the pictures' and the id maps' folder, as in `in_folder` or as in COCO, or None."""
+    here, above = json_file.parent, json_file.absolute().parent.parent
+    split = split_name(json_file)
+    labels = _first([(here, json_file.stem), (here, "panoptic")])
+    places = [(here, f"images/{split}"), (here, "images"), (here, split)]
+    places += [(above, split), (above, f"images/{split}"), (above, "images")]
+    return _first([p for p in places if inside(*p) not in (labels, here.absolute())]), labels
 
 
-def _split_name(json_file: Path) -> str:
-    return json_file.stem.lower().removeprefix("panoptic_")
+def file_index(json_file: Path, folder: Path, files: list[str]) -> FileIndex:
+    """Return an index of `files` that does not guess a name into another split's folder."""
+    siblings = [p for p in entries(json_file.parent) if _is_split_json(p)]
+    others = {split_name(p) for p in siblings} - {split_name(json_file)}
+    return FileIndex(
+        folder, files, json_splits(json_file), others if _is_split_json(json_file) else ()
+    )
+
+
+def split_name(json_file: Path) -> str:
+    return _FORMAT_WORD.sub("", json_file.stem.lower())
+
+
+def json_splits(json_file: Path) -> set[str]:
+    """Return the `split_words` of a JSON file's name, or else of its folder's."""
+    return split_words(json_file.stem) or split_words(json_file.absolute().parent.name)
 
 
 def _is_split_json(path: Path) -> bool:
-    return path.suffix.lower() == ".json" and path.name.lower().startswith("panoptic_")
+    return path.suffix.lower() == ".json" and bool(_FORMAT_WORD.match(path.name.lower()))
 
 
 def picture_folder(folder: Path) -> Path:
@@ -63,12 +70,8 @@ def picture_folder(folder: Path) -> Path:
     return layout.images if labelled and layout.images.is_dir() else folder
 
 
-def _first(json_file: Path, what: str, places: list[tuple[Path, str]]) -> Path:
-    folders = [inside(*place) for place in places]
-    for folder in folders:
-        if folder.is_dir():
-            return folder
-    raise UserError(f"{json_file}: its {what} are in none of {', '.join(map(str, folders))}")
+def _first(places: list[tuple[Path, str]]) -> Path | None:
+    return next(filter(Path.is_dir, (inside(*place) for place in places)), None)
 
 
 def json_files(folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from ....utils.errors import UserError, as_user_error
 from ...io.id_maps import Runs, colour_ids
 from ...io.images import DAMAGE, open_picture
 from ...io.json_list import JsonList
-from .annotations import Record
+from ..base import LEFT_OUT, Record
 from .layout import Layout
 
 _MAX_REASON = 100  # characters; a reason is one of a few ASCII phrases
@@ -25,32 +25,39 @@ _CLOSING_BYTES = _MAX_REASON + 100  # all that follows the annotations, except t
 def read_label(
     record: Record, pick: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> PanopticLabel:
-    """Read a record's ground truth. Its PNG and its list of segments must hold the same ids.
+    """Read a record's ground truth. Its PNG may hold only the ids in its list of segments.
 
-    If the record has `unlisted_ids_are_void`, ids that are only in the PNG become unlabelled.
+    A segment that is not in the PNG is dropped: later ones may have covered it. If the record has
+    `unlisted_ids_are_void`, ids that are only in the PNG become unlabelled. If it has a `void_id`,
+    those pixels are a last segment of the class `LEFT_OUT`, so that they never become background.
     `pick` may subsample the id map, as long as it keeps every id.
     """
     path, segments = record["pan_seg_file_name"], record["segments_info"]
-    rows = {segment["id"]: row for row, segment in enumerate(segments, 1)}
-    if 0 in rows:
+    if "void_id" in record:
+        segments = [*segments, {"id": record["void_id"], "category_id": LEFT_OUT, "iscrowd": 1}]
+    listed = {segment["id"] for segment in segments}
+    if 0 in listed:
         raise UserError(f"{path}: the JSON lists a segment 0, but that id means unlabelled")
 
-    def differences(runs: Runs) -> tuple[set[int], set[int]]:
+    def fits(runs: Runs) -> bool:
         present = set(runs.values) - {0}
-        unlisted = set() if record.get("unlisted_ids_are_void") else present - rows.keys()
-        return rows.keys() - present, unlisted
+        if present >= listed:
+            return present == listed or bool(record.get("unlisted_ids_are_void"))
+        return bool(present) and present < listed
 
     with open_picture(path) as picture, as_user_error(path, *DAMAGE):
         runs = Runs(pick(colour_ids(picture)))
         # A single channel holds either palette colours (from a PNG optimiser) or the ids.
-        if len(picture.getbands()) == 1 and any(differences(runs)):
+        if len(picture.getbands()) == 1 and not fits(runs):
             runs = Runs(pick(np.asarray(picture).astype(np.int32)))
-    absent, unlisted = differences(runs)
-    if absent or unlisted:
+    present = set(runs.values) - {0}
+    if not fits(runs):
         raise UserError(
             f"{path}: segment ids differ from the JSON's; only in the JSON: "
-            f"{sorted(absent)[:10]}, only in the PNG: {sorted(unlisted)[:10]}"
+            f"{sorted(listed - present)[:10]}, only in the PNG: {sorted(present - listed)[:10]}"
         )
+    segments = [segment for segment in segments if segment["id"] in present]
+    rows = {segment["id"]: row for row, segment in enumerate(segments, 1)}
     return PanopticLabel.of(
         torch.from_numpy(runs.paint(np.array([rows.get(id_, 0) for id_ in runs.values]))),
         [segment["category_id"] for segment in segments],
