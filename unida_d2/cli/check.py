@@ -8,14 +8,17 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from ..config import load_config
 from ..data import register_builtin  # noqa: F401  (fills the catalogs)
 from ..data.catalog import datasets_named
 from ..data.check.survey import Survey, contact_sheet, survey
+from ..data.loading.scale import size_warnings
 from ..utils.errors import UserError, handle_errors
 from ..utils.files import digest, write_jpeg
 from .console import log_to_console
 
 logger = logging.getLogger(__name__)
+_CONFIGS = ("small.yaml", "base.yaml")
 
 
 class _WarningCounter(logging.Handler):
@@ -49,6 +52,8 @@ def run(args: Namespace) -> None:
                 for name, dataset in datasets_named(given).items():
                     found = survey(name, dataset)
                     _show(found, args.output)
+                    if found.classes and not found.problems:
+                        _show_fit(name)
                     for warning in found.warnings:
                         logger.warning("%s: %s", name, warning)
                     for problem in found.problems:
@@ -79,6 +84,13 @@ def _show(found: Survey, output: Path) -> None:
     sheet = output / f"{words}-{digest([found.name])[:6]}.jpg"
     write_jpeg(sheet, contact_sheet(found), quality=90)
     print(f"Contact sheet: {sheet}\n")
+
+
+def _show_fit(name: str) -> None:
+    """Say for which of the configs for own data the things are too small or too many."""
+    for config in _CONFIGS:
+        for sentence in size_warnings(load_config(config), name):
+            print(f"With {config}, {sentence}")
 
 
 def _class_table(found: Survey) -> str:

@@ -15,12 +15,14 @@ from .decoding import DAMAGE, open_picture
 
 def find_runs(*maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The flat start indices and lengths of the runs, within a row, where no map changes."""
-    first = np.zeros(maps[0].shape, bool)
-    first[:, 0] = True
-    for pixels in maps:
-        first[:, 1:] |= pixels[:, 1:] != pixels[:, :-1]
-    starts = np.flatnonzero(first)
-    return starts, np.diff(starts, append=first.size)
+    flat, *others = (pixels.ravel() for pixels in maps)
+    first = np.empty(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=first[1:-1])
+    for flat in others:
+        first[1:-1] |= flat[1:] != flat[:-1]
+    first[:: maps[0].shape[1]] = True  # the start of each row, and the end of the last
+    edges = first.nonzero()[0]
+    return edges[:-1], edges[1:] - edges[:-1]
 
 
 class Runs:
@@ -29,7 +31,10 @@ class Runs:
     def __init__(self, pixels: np.ndarray) -> None:
         self.shape = pixels.shape
         self.starts, self.lengths = find_runs(pixels)
-        values, self.numbers = np.unique(pixels.ravel()[self.starts], return_inverse=True)
+        of_runs = pixels.ravel()[self.starts]
+        values = np.unique(of_runs, sorted=False)
+        values.sort()
+        self.numbers = values.searchsorted(of_runs)
         self.values: list[int] = values.tolist()
 
     def paint(self, table: np.ndarray) -> np.ndarray:
@@ -45,17 +50,26 @@ class Runs:
         with as_user_error(f"cannot write {path}", imagecodecs.PngError, ValueError):
             png = imagecodecs.png_encode(rgb, level=1, filter=unfiltered)
         with write_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(png)
+        return self._shapes(ids)
 
-        order = np.argsort(table[self.numbers], kind="stable")
-        found, first = np.unique(table[self.numbers[order]], return_index=True)
-        (y, x), lengths = np.divmod(self.starts[order], self.shape[1]), self.lengths[order]
-        left, top = np.minimum.reduceat(x, first), y[first]
-        right, bottom = np.maximum.reduceat(x + lengths, first), np.maximum.reduceat(y + 1, first)
-        boxes = np.stack([left, top, right - left, bottom - top], 1).tolist()
-        rows = zip(found.tolist(), np.add.reduceat(lengths, first).tolist(), boxes, strict=True)
-        return {id_: {"area": area, "bbox": box} for id_, area, box in rows}
+    def _shapes(self, ids: list[int]) -> dict[int, dict[str, Any]]:
+        rows = {id_: row for row, id_ in enumerate(sorted(set(ids)))}
+        of_runs = np.array([rows[id_] for id_ in ids])[self.numbers]
+        y = self.starts // self.shape[1]
+        x = self.starts - y * self.shape[1]
+        areas, right, bottom = np.zeros((3, len(rows)), np.int64)
+        left, top = np.full((2, len(rows)), max(self.shape))
+        np.add.at(areas, of_runs, self.lengths)
+        np.minimum.at(left, of_runs, x)
+        np.minimum.at(top, of_runs, y)
+        np.maximum.at(right, of_runs, x + self.lengths)
+        np.maximum.at(bottom, of_runs, y + 1)
+        boxes = np.array([left, top, right - left, bottom - top]).T.tolist()
+        found = zip(rows, areas.tolist(), boxes, strict=True)
+        return {id_: {"area": area, "bbox": box} for id_, area, box in found}
 
 
 def colour_ids(picture: Image.Image) -> np.ndarray:

@@ -31,11 +31,11 @@ class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, so that a class can be called "no" or "010"."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        mapping, seen = super().construct_mapping(node, deep), set()
+        mapping, seen = super().construct_mapping(node, deep), dict[str, Any]()
         for key, value in node.value:
-            if key.value in seen and mapping[key.value] != self.construct_object(value):
+            given = self.construct_object(value)
+            if seen.setdefault(key.value, given) != given:
                 raise ValueError(f"line {key.start_mark.line + 1}: {key.value} is set twice")
-            seen.add(key.value)
         return mapping
 
 

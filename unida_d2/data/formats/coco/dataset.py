@@ -6,6 +6,7 @@ from pathlib import Path
 from ....utils.errors import ErrorHandler, raise_error
 from ...io.images import list_pictures
 from ..base import Dataset, Format, Metadata, Record, panoptic_metadata, register_format
+from ..class_file import ClassFile
 from . import annotations
 from .layout import Layout, json_files, picture_folder
 
@@ -25,7 +26,8 @@ class CocoSet(Dataset):
 
     def load(self, report: ErrorHandler = raise_error) -> tuple[list[Record], Metadata]:
         records, classes = annotations.load(self.layout, report)
-        return records, panoptic_metadata(classes) | self.layout.to_metadata()
+        class_file = {"class_file": str(ClassFile.of(self.layout.json_file.parent).path)}
+        return records, panoptic_metadata(classes) | self.layout.to_metadata() | class_file
 
 
 @dataclass(frozen=True)

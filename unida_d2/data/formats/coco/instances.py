@@ -63,7 +63,9 @@ class InstanceSet(ToolDataset):
             size = sizes[item.image_id] or picture_size(item.picture)
             with fields_of(f"{self.json_file}: {os.path.basename(item.picture)}"):
                 check_size(item.picture, size[0] * size[1])
-                return _draw(objects.get(id_key(item.image_id), []), size)
+                own = objects.get(id_key(item.image_id), [])
+                ids = rle.paint([areas for *_, areas in own], [crowd for _, crowd, _ in own], size)
+            return drawn(ids, ((category, not crowd) for category, crowd, _ in own))
 
         return Labels("COCO instances", table, items, decode)
 
@@ -118,11 +120,3 @@ class InstanceSet(ToolDataset):
 def _size(image: Record) -> Size | None:
     height, width = (whole_number(image.get(key) or 0) for key in ("height", "width"))
     return (height, width) if height > 0 and width > 0 else None
-
-
-def _draw(objects: list[tuple[int, bool, list[Any]]], size: Size) -> Decoded:
-    """Crowds lie at the bottom, and smaller objects lie on larger ones."""
-    masks = [rle.run_lengths(areas, size) for _, _, areas in objects]
-    order = sorted(range(len(masks)), key=lambda n: (not objects[n][1], -masks[n][1::2].sum()))
-    ids = rle.paint([masks[n] for n in order], size)
-    return drawn(ids, ((objects[n][0], not objects[n][1]) for n in order))

@@ -5,6 +5,7 @@ takes most of the time, so the runs of all objects are combined first and painte
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import cv2
@@ -32,10 +33,37 @@ def areas_of(segmentation: Any) -> list[Any]:
     return [part for part in segmentation if isinstance(part, dict) or len(part) >= 6]
 
 
-def run_lengths(areas: list[Any], size: Size) -> np.ndarray:
-    """Return the lengths of the runs of `areas_of`, down the columns. The first is outside."""
+def paint(objects: Sequence[list[Any]], crowds: Sequence[bool], size: Size) -> np.ndarray:
+    """Return the map in which the kth of the `objects`, each from `areas_of`, is k + 1.
+
+    Crowds lie at the bottom, and smaller objects lie on larger ones.
+    """
+    if not objects:
+        return np.zeros(size, np.uint8)
+    encoded = [_merged(areas, size) for areas in objects]
+    areas = [coco_mask.area(rle) for rle in encoded]
+    order = sorted(range(len(objects)), key=lambda k: (not crowds[k], -int(areas[k])))
+    counts = _counts([encoded[k]["counts"] for k in order])
+    bounds = [own.cumsum()[: len(own) // 2 * 2] for own in counts]  # start, end, start, ...
+    edges, places = np.unique(
+        np.concatenate([[0, size[0] * size[1]], *bounds]), return_inverse=True
+    )
+    # Between two edges lies a piece that belongs to the same objects throughout.
+    first, pieces = places[2::2], places[3::2] - places[2::2]
+    covered = (first - pieces.cumsum() + pieces).repeat(pieces) + np.arange(pieces.sum())
+    layers = np.arange(1, len(objects) + 1).repeat([len(own) // 2 for own in bounds])
+    top = np.zeros(len(edges) - 1, np.int64)
+    np.maximum.at(top, covered, layers.repeat(pieces))
+    ids: np.ndarray = np.array(
+        [0, *(k + 1 for k in order)], np.uint8 if len(order) < 256 else np.int32
+    )
+    return cv2.transpose(ids[top].repeat(edges[1:] - edges[:-1]).reshape(size[1], size[0]))
+
+
+def _merged(areas: list[Any], size: Size) -> dict[str, Any]:
     parts = [_compressed(area, size) for area in areas]
-    return _counts((coco_mask.merge(parts) if len(parts) > 1 else parts[0])["counts"])
+    merged: dict[str, Any] = coco_mask.merge(parts) if len(parts) > 1 else parts[0]
+    return merged
 
 
 def _compressed(area: Any, size: Size) -> dict[str, Any]:
@@ -50,38 +78,26 @@ def _compressed(area: Any, size: Size) -> dict[str, Any]:
     if tuple(map(int, area["size"])) != size:
         raise ValueError(f"its RLE has the size {area['size']}, but the picture has {list(size)}")
     given = area["counts"]
-    counts = _counts(given.encode()) if isinstance(given, str) else np.array(given, np.int64)
+    counts = _counts([given.encode()])[0] if isinstance(given, str) else np.array(given, np.int64)
     if counts.min() < 0 or counts.sum() != size[0] * size[1]:
         raise ValueError("the counts of its RLE do not add up to the picture's pixels")
     rle = coco_mask.frPyObjects({"counts": counts, "size": size}, *size)
     return rle
 
 
-def _counts(text: bytes) -> np.ndarray:
-    """Decode RLE counts. Each character has 5 bits of a signed number, and a "more" bit."""
-    digits = np.frombuffer(text, np.uint8).astype(np.int64) - 48
-    last = np.flatnonzero(digits < 32)
+def _counts(texts: list[bytes]) -> list[np.ndarray]:
+    """Decode the lengths of runs. Each character has 5 bits of a signed number and a "more" bit."""
+    digits = np.frombuffer(b"".join(texts), np.uint8).astype(np.int64) - 48
+    last = (digits < 32).nonzero()[0]
     first = np.concatenate([[0], last[:-1] + 1])
     lengths = last - first + 1
     if digits[-1] >= 32 or (digits >> 6).any() or lengths.max() > _MAX_DIGITS:
         raise ValueError("the counts of its RLE are damaged")
     digits &= 31
     digits[last] -= (digits[last] & 16) << 1
-    counts = np.add.reduceat(digits << 5 * (np.arange(len(digits)) - first.repeat(lengths)), first)
-    for start in (1, 2):  # from the fourth on, each is stored as a difference to the last but one
-        counts[start::2] = counts[start::2].cumsum()
+    numbers = np.add.reduceat(digits << 5 * (np.arange(len(digits)) - first.repeat(lengths)), first)
+    ends = last.searchsorted(list(accumulate(map(len, texts)))).tolist()
+    counts = [numbers[start:end] for start, end in pairwise([0, *ends])]
+    for own in counts:  # from the fourth on, each is stored as a difference to the last but one
+        own[1::2], own[2::2] = own[1::2].cumsum(), own[2::2].cumsum()
     return counts
-
-
-def paint(objects: Sequence[np.ndarray], size: Size) -> np.ndarray:
-    """Return the map in which the kth of the `run_lengths` is k + 1. Later ones lie on top."""
-    bounds = [counts.cumsum()[: len(counts) // 2 * 2] for counts in objects]  # start, end, ...
-    flat = np.concatenate([[0, size[0] * size[1]], *bounds])
-    edges, places = np.unique(flat, return_inverse=True)
-    # Between two edges lies a piece that belongs to the same objects throughout.
-    first, pieces = places[2::2], places[3::2] - places[2::2]
-    top: np.ndarray = np.zeros(len(edges) - 1, np.uint8 if len(objects) < 256 else np.int32)
-    owners = np.arange(1, len(objects) + 1).astype(top.dtype).repeat([len(b) // 2 for b in bounds])
-    covered = (first - pieces.cumsum() + pieces).repeat(pieces) + np.arange(pieces.sum())
-    np.maximum.at(top, covered, owners.repeat(pieces))
-    return cv2.transpose(top.repeat(np.diff(edges)).reshape(size[1], size[0]))

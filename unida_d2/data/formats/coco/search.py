@@ -48,8 +48,11 @@ def _search(
     names, own, splits = list(names), split_name(json_file), json_splits(json_file)
     preferred = [lambda f: own in f.split("/"), lambda f: split_words(f) & splits, *preferred]
     tops, elsewhere = set_folders(json_file.parent), ""
-    beside = [inside(tops[-1].parent, "images")] if len(tops) == 1 and what == "images" else []
-    for top in tops + beside:
+    places = tops
+    if what == "images":  # never among the id maps, but perhaps in images/ beside the JSON's folder
+        places = [top for top in tops if "panoptic" not in os.path.relpath(top, tops[-1]).lower()]
+        places += [inside(tops[0].parent, "images")] * (len(tops) == 1)
+    for top in places:
         tree, found = _Tree(top, allowed), set()
         for name in names:
             folders = tree.folders_of(name, any_suffix=what == "images")
