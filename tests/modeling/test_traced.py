@@ -47,8 +47,7 @@ def test_onnx_enlarges_as_torch_does(session, sides):
 
 class Paint(torch.nn.Module):
     def forward(self, masks, scores, image_size, size):
-        ids, confidence, mask_areas = traced_paint(masks, scores, 4, image_size, size)
-        return ids, confidence, mask_areas, *areas_and_sums(ids, confidence, scores)
+        return traced_paint(masks, scores, 4, image_size, size)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +70,7 @@ def test_the_painting_loop_is_standard_onnx(painter):
 
 @example(count=3, sides=(37, 37, 10, 10))
 @given(count=st.integers(1, 6), sides=st.tuples(*[st.integers(1, 40)] * 4))
-def test_painting_one_by_one_equals_painting_all_at_once(painter, count, sides):
+def test_painting_line_by_line_equals_painting_all_at_once(painter, count, sides):
     generator = torch.Generator().manual_seed(sum(sides))
     masks = 5 * torch.randn(count, 10, 10, generator=generator) - 2
     scores, (image_size, size) = (
@@ -89,21 +88,22 @@ def test_painting_one_by_one_equals_painting_all_at_once(painter, count, sides):
         None, {k: v.numpy() for k, v in inputs.items()}
     )
     for results in (exported, Paint()(**inputs)):
-        for found, expected in zip(results, (ids, confidence, *sums), strict=True):
+        for found, expected in zip(results, (ids, *sums), strict=True):
             np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(areas_and_sums(ids, confidence, scores), sums[1:], atol=1e-3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_twelve_masks_of_twelve_megapixels_take_under_a_gigabyte(painter):
+def test_twelve_masks_of_twelve_megapixels_take_under_half_a_gigabyte(painter):
     code = """
 import re, sys, numpy as np, onnxruntime
 inputs = {"masks": np.ones((12, 10, 10), "f4"), "scores": np.linspace(0.1, 1, 12, dtype="f4")}
 inputs |= {"image_size": np.array([40, 40]), "size": np.array([3000, 4000])}
-areas = onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)[3]
+areas = onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)[2]
 print(int(areas[-1]), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     area, kilobytes = map(
         int, subprocess.check_output([sys.executable, "-c", code, painter]).split()
     )
     assert area == 12_000_000
-    assert kilobytes < 1_000_000
+    assert kilobytes < 500_000

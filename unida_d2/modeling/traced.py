@@ -63,24 +63,28 @@ def pad_to_multiple(image: Tensor, image_size: Tensor, divisor: int) -> Tensor:
 
 def traced_enlarge(maps: Tensor, stride: int, image_size: Tensor, size: Tensor) -> Tensor:
     """The traceable form of `structures.enlarge`."""
-    return enlarge_cells(*cells_and_factors(maps, stride, image_size, size), size)
-
-
-def enlarge_cells(cells: Tensor, factors: Tensor, size: Tensor) -> Tensor:
-    return _Scale.apply(cells[None], factors)[0, :, : size[0], : size[1]]
-
-
-def cells_and_factors(
-    maps: Tensor, stride: int, image_size: Tensor, size: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the cells to give ONNX's Resize, and its four factors. Crop its result to `size`."""
     cells = (image_size + stride - 1) // stride
     factors = stride * size.float() / image_size.float() * (1 + 3e-7)
     # Like torch, onnxruntime copies maps whose size would not change, whatever the factors.
     copied = ((cells * factors).long() == cells) & (stride * size != image_size)
     lengths = torch.where(copied, image_size, cells)
     rows, columns = (torch.minimum(torch.arange(lengths[i]), cells[i] - 1) for i in (0, 1))  # type: ignore[call-overload]
-    return maps.index_select(1, rows).index_select(2, columns), torch.cat([torch.ones(2), factors])
+    maps = maps.index_select(1, rows).index_select(2, columns)
+    enlarged = _Scale.apply(maps[None], torch.cat([torch.ones(2), factors]))
+    return enlarged[0, :, : size[0], : size[1]]
+
+
+def neighbour_cells(
+    old: int | Tensor, new: int | Tensor, stride: int, device: torch.device | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what `structures.enlarge` interpolates between along one axis, for each new pixel.
+
+    These are the cell before it, the cell after it, and the weight of the latter.
+    """
+    centres = torch.arange(new, device=device).double() + 0.5  # type: ignore[call-overload]
+    last = (old + stride - 1) // stride - 1
+    places = (centres * old / (stride * new) - 0.5).clamp(min=0).clamp(max=last)
+    return places.long(), places.ceil().long(), (places - places.floor()).float()
 
 
 def areas_and_sums(ids: Tensor, values: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

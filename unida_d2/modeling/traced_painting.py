@@ -1,7 +1,9 @@
-"""Paints masks one at a time in an ONNX graph, whose memory then does not grow with their number.
+"""Paints masks line by line in an ONNX graph, which then holds no full-size plane of a mask.
 
 A trace cannot record a loop of varying length. It records one node in its place, and
 `with_painting_loop` replaces that node by standard operators.
+
+Shapes: K masks of h x w cells, H x W pixels.
 """
 
 from typing import Any
@@ -9,43 +11,65 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .traced import cells_and_factors, enlarge_cells
+from .traced import neighbour_cells
 
 _DOMAIN = "unida_d2"
+# `_Paint.forward` in ONNX's text syntax. onnxruntime gathers far faster along the first axis.
 _LOOP = """
 <domain: "unida_d2", opset_import: ["": 18]>
-Paint (masks, scores, factors, size) => (ids, confidence, mask_areas) {
+Paint (cells, scores, numbers, above, below, down, left, right, across) => (ids, sums) {
     zero = Constant <value = float {0}> ()
-    one = Constant <value = int32 {1}> ()
-    origin = Constant <value = int64[2] {0, 0}> ()
-    leading = Constant <value = int64[2] {0, 1}> ()
-    count = Size(scores)
-    no_ids = ConstantOfShape <value = int32[1] {0}> (size)
-    no_claims = ConstantOfShape <value = float[1] {0}> (size)
-    ids, confidence, mask_areas = Loop(count, "", no_ids, no_claims) <body = paint_one (
-        int64 row, bool going, int32[?, ?] old_ids, float[?, ?] best
-    ) => (bool still_going, int32[?, ?] new_ids, float[?, ?] new_best, float area) {
-        cells = Gather(masks, row)
-        batch = Unsqueeze(cells, leading)
-        enlarged = Resize <mode = "linear"> (batch, "", factors)
-        plane = Squeeze(enlarged, leading)
-        logits = Slice(plane, origin, size)
+    one = Constant <value = int64 {1}> ()
+    first_axis = Constant <value = int64[1] {0}> ()
+    last_axis = Constant <value = int64[1] {1}> ()
+    three = Constant <value = int64[1] {3}> ()
+    count = Shape(scores)
+    table_shape = Concat <axis = 0> (three, count)
+    no_sums = ConstantOfShape <value = float[1] {0}> (table_shape)
+    height = Size(above)
+    sums, ids = Loop(height, "", no_sums) <body = paint_line (
+        int64 y, bool going, float[3, ?] old_sums
+    ) => (bool still_going, float[3, ?] new_sums, int32[?] line_ids) {
+        upper_row = Gather(above, y)
+        lower_row = Gather(below, y)
+        fraction = Gather(down, y)
+        upper = Gather(cells, upper_row)
+        lower = Gather(cells, lower_row)
+        rise = Sub(lower, upper)
+        part_of_rise = Mul(rise, fraction)
+        line = Add(upper, part_of_rise)
+
+        left_cells = Gather(line, left)
+        right_cells = Gather(line, right)
+        before = Transpose(left_cells)
+        after = Transpose(right_cells)
+        slope = Sub(after, before)
+        part_of_slope = Mul(slope, across)
+        logits = Add(before, part_of_slope)
+
         positive = Greater(logits, zero)
         inside = Cast <to = 1> (positive)
-        area = ReduceSum <keepdims = 0> (inside)
-
         probs = Sigmoid(logits)
         probs_inside = Mul(probs, inside)
-        score = Gather(scores, row)
-        claim = Mul(probs_inside, score)
-        wins = Greater(claim, best)
-        new_best = Max(claim, best)
+        score_column = Unsqueeze(scores, last_axis)
+        claims = Mul(probs_inside, score_column)
+        confidence = ReduceMax <keepdims = 0> (claims, first_axis)
+        best = ArgMax <axis = 0, keepdims = 0> (claims)
+        claimed = Greater(confidence, zero)
+        claimed_flags = Cast <to = 7> (claimed)
+        best_ids = Add(best, one)
+        long_ids = Mul(best_ids, claimed_flags)
+        line_ids = Cast <to = 6> (long_ids)
 
-        short_row = Cast <to = 6> (row)
-        id = Add(short_row, one)
-        won = Cast <to = 6> (wins)
-        won_ids = Mul(won, id)
-        new_ids = Max(won_ids, old_ids)
+        winners = Equal(line_ids, numbers)
+        won = Cast <to = 1> (winners)
+        won_claims = Mul(won, confidence)
+        mask_areas = ReduceSum(inside, last_axis)
+        areas = ReduceSum(won, last_axis)
+        claim_sums = ReduceSum(won_claims, last_axis)
+        columns = Concat <axis = 1> (mask_areas, areas, claim_sums)
+        line_sums = Transpose(columns)
+        new_sums = Add(old_sums, line_sums)
         still_going = Identity(going)
     }>
 }
@@ -55,35 +79,39 @@ Paint (masks, scores, factors, size) => (ids, confidence, mask_areas) {
 class _Paint(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, masks: Tensor, scores: Tensor, factors: Tensor, size: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        best, areas = masks.new_zeros(size.tolist()), torch.zeros_like(scores)
-        ids = best.int()
-        for row, cells in enumerate(masks):
-            logits = enlarge_cells(cells[None], factors, size)[0]
-            claim, areas[row] = logits.sigmoid() * (logits > 0) * scores[row], (logits > 0).sum()
-            ids, best = ids.masked_fill(claim > best, row + 1), torch.maximum(best, claim)
-        return ids, best, areas
+        ctx: Any, cells: Tensor, scores: Tensor, numbers: Tensor, *neighbours: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`cells` is (h, w, K), and `numbers` the (K, 1) ids. Then come each axis's neighbours."""
+        above, below, down, left, right, across = neighbours
+        lines, sums = [], scores.new_zeros(3, len(scores))
+        for line in map(torch.lerp, cells[above], cells[below], down):
+            logits = line[left].T.lerp(line[right].T, across)
+            confidence, best = (logits.sigmoid() * (logits > 0) * scores[:, None]).max(0)
+            lines.append((best.int() + 1) * (confidence > 0))
+            won = lines[-1] == numbers
+            sums += torch.stack([logits > 0, won, won * confidence]).sum(2)
+        return torch.stack(lines), sums
 
     @staticmethod
-    def symbolic(graph: Any, masks: Any, scores: Any, factors: Any, size: Any) -> Any:
-        results = graph.op(f"{_DOMAIN}::Paint", masks, scores, factors, size, outputs=3)
-        kinds = (torch.int32, 2), (torch.float32, 2), (torch.float32, 1)
-        for result, (dtype, axes) in zip(results, kinds, strict=True):
-            result.setType(masks.type().with_dtype(dtype).with_sizes([None] * axes))
-        return results
+    def symbolic(graph: Any, cells: Any, *others: Any) -> Any:
+        ids, sums = graph.op(f"{_DOMAIN}::Paint", cells, *others, outputs=2)
+        ids.setType(cells.type().with_dtype(torch.int32).with_sizes([None, None]))
+        sums.setType(cells.type().with_sizes([3, None]))
+        return ids, sums
 
 
 def traced_paint(
     masks: Tensor, scores: Tensor, stride: int, image_size: Tensor, size: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Give each pixel to the mask that contains it with the highest score x mask probability.
 
-    `masks` are (K, h, w) logits. Return at `size` the ids and that product, and the (K,) areas of
-    the whole masks.
+    `masks` are (K, h, w) logits. Return the int32 ids at `size`, and for each mask its area, the
+    area that it won, and the sum of that product there.
     """
-    cells, factors = cells_and_factors(masks, stride, image_size, size)
-    return _Paint.apply(cells, scores, factors, size)
+    rows, columns = (neighbour_cells(image_size[n], size[n], stride) for n in (0, 1))
+    numbers = torch.arange(1, scores.shape[0] + 1).int()[:, None]
+    ids, sums = _Paint.apply(masks.permute(1, 2, 0), scores, numbers, *rows, *columns)
+    return ids, sums[0], sums[1], sums[2]
 
 
 def with_painting_loop(model: Any) -> Any:

@@ -1,7 +1,8 @@
 """Merges per-query masks into one panoptic label.
 
 A pixel goes to the mask with the highest class score x mask probability among the masks that
-contain it. One mask is painted at a time, which bounds memory. `traced_merge` is the form for ONNX.
+contain it. To bound memory, `merge_queries` paints one mask at a time, and `traced_merge`, the
+form for ONNX, one line of pixels.
 """
 
 import math
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ...structures import UNKNOWN, PanopticLabel, Size, look_up
 from ...structures.label import number_segments
-from ..traced import areas_and_sums
+from ..traced import neighbour_cells
 from ..traced_painting import traced_paint
 from .loss import Queries
 from .points import MASK_STRIDE
@@ -72,11 +73,8 @@ def traced_merge(
     painted = _rows_and_best(rules.is_probable(scores), scores)
     scores, classes = scores[painted], classes[painted]
 
-    ids, confidence, mask_areas = traced_paint(
-        masks[painted], scores, MASK_STRIDE, image_size, size
-    )
-    areas, claims = areas_and_sums(ids, confidence, classes)
-    keep = rules.keeps(scores, isthing[classes], mask_areas, areas, claims)
+    ids, *sums = traced_paint(masks[painted], scores, MASK_STRIDE, image_size, size)
+    keep = rules.keeps(scores, isthing[classes], *sums)
     return ids, classes, scores, keep
 
 
@@ -103,10 +101,8 @@ class _Axis:
 
     def __init__(self, old: int, new: int, device: torch.device) -> None:
         self.cells = math.ceil(old / MASK_STRIDE)
-        centres = torch.arange(new, device=device).double() + 0.5
-        places = (centres * old / (MASK_STRIDE * new) - 0.5).clamp(0, self.cells - 1)
-        self.before, self.after = places.long(), places.ceil().long()
-        self.fractions = places.frac().float()[:, None]
+        self.before, self.after, fractions = neighbour_cells(old, new, MASK_STRIDE, device)
+        self.fractions = fractions[:, None]
 
     def spans(self, positive: Tensor) -> list[tuple[slice, slice]]:
         """Return per row of (K, cells) flags: the pixels near a true cell, and the cells read."""
