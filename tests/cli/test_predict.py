@@ -11,18 +11,30 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tests.helpers import CLASSES, edit_json, street, trainer_for, write_dataset, write_pictures
+from tests.helpers import (
+    CAR,
+    CLASSES,
+    edit_json,
+    street,
+    trainer_for,
+    write_dataset,
+    write_pictures,
+)
 from tests.limits import file_size_limit
 from unida_d2.cli.main import main
 from unida_d2.data.catalog import labelled_records
-from unida_d2.data.formats.coco.panoptic import read_label
+from unida_d2.data.formats.coco.panoptic import Writer, read_label
+from unida_d2.data.io.id_maps import colour_ids
 from unida_d2.data.io.images import pictures_below, read_picture
 from unida_d2.data.io.video import Video, VideoWriter
 from unida_d2.evaluation.evaluator import PanopticEvaluator
 from unida_d2.inference.inputs import find_inputs, read_items
 from unida_d2.inference.predictor import Predictor
+from unida_d2.inference.writers import WRITERS
 from unida_d2.modeling.postprocess import detectron2_outputs
 from unida_d2.utils.errors import raise_error
+
+EVERY_FORMAT = [word for name in WRITERS for word in ("--format", name)]
 
 
 def predict(run, images, output, *flags):
@@ -99,6 +111,30 @@ def test_instances_are_scored_by_pycocotools_and_semantic_maps_hold_category_ids
     expected = street().paint(torch.tensor([3, 20, 7]), 255).numpy()
     assert (np.array(Image.open(out / "semantic/0.png")) == expected).mean() > 0.9
     assert not (out / "overlays").exists()
+
+
+def test_each_format_is_a_dataset_of_the_predictions(trained, tmp_path):
+    name, out = write_dataset(tmp_path / "set", [street()]), tmp_path / "out"
+    edit_json(tmp_path / "set", lambda c: c["images"][0].update(id=42))
+    assert predict(trained, name, out, *EVERY_FORMAT) == 0
+    predicted = Predictor.from_run(trained).label(read_picture(f"{name}/images/0.png"))
+    for form in ("coco", "yolo", "labelme"):
+        (record,) = labelled_records(str(out / form))
+        assert torch.equal(read_label(record).class_map(), predicted.class_map())
+    assert labelled_records(str(out / "coco"))[0]["image_id"] == 42
+    cars = tifffile.imread(out / "label-images/0_masks.tif") > 0
+    assert cars.any() and np.array_equal(cars, predicted.class_map() == CAR)
+
+
+def test_the_tile_size_reaches_the_predictor(trained, data, tmp_path, capsys):
+    picture = read_picture(f"{data['DATASETS.TRAIN']}/images/0.png")
+    Image.fromarray(mosaic := np.tile(picture, (1, 6, 1))).save(file := tmp_path / "x.png")
+    assert predict(trained, file, tmp_path / "out", "--tile", 96) == 0
+    found = colour_ids(Image.open(tmp_path / "out/panoptic/x.png"))
+    tiled, whole = (Predictor.from_run(trained, tile=n).label(mosaic) for n in (96, 0))
+    assert np.array_equal(found, tiled.ids) and not np.array_equal(found, whole.ids)
+    assert predict(trained, file, tmp_path / "other", "--tile", -5) == 1
+    assert "tile size" in capsys.readouterr().err and not (tmp_path / "other").exists()
 
 
 def test_ids_can_come_from_any_coco_file(trained, tmp_path, capsys):
@@ -243,6 +279,24 @@ def test_a_failed_overlay_is_named_and_earlier_results_are_listed(trained, data,
     assert f"cannot write {out / 'overlays/02.jpg'}" in errors and "is partial" in errors
     assert listed_ids(out, "stopped by an error") == ["00", "01"]
     assert {path.stem for path in out.glob("*/*")} == {"00", "01"}
+
+
+def test_a_failed_write_leaves_each_format_with_the_earlier_pictures(trained, data, tmp_path):
+    pictures, out = copies(data, tmp_path / "in", 3), tmp_path / "out"
+    enter = Writer.enter
+
+    def disk_full_at_the_last(writer, name, *args):
+        if name == "02":
+            raise OSError("no space")
+        enter(writer, name, *args)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Writer, "enter", disk_full_at_the_last)
+        assert predict(trained, pictures, out, *EVERY_FORMAT) == 1
+    assert listed_ids(out, "stopped by an error") == ["00", "01"] and not list(out.rglob("02*"))
+    assert [len(labelled_records(str(out / name))) for name in WRITERS] == [2] * 4
+    coco = COCO(out / "coco/annotations/instances_default.json")
+    assert set(coco.imgs) == set(coco.imgToAnns) == {1, 2}
 
 
 def test_the_json_stays_valid_when_it_cannot_grow(trained, data, tmp_path, capsys):

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
 from PIL import ExifTags
 
+from ...data.formats import class_file
 from ...data.formats.base import Record
 from ...data.io.images import DAMAGE, open_picture
+from ...data.io.label_files import is_drawing, split_stem
 from ...structures import Classes, PanopticLabel
 from ...utils.errors import UserError
+from ...utils.files import write_text
 from ..inputs import Input, Item, unique_name
 from ..item_files import ItemFiles
 
@@ -43,9 +47,18 @@ class DatasetWriter(ABC):
     def finish(self) -> None:  # noqa: B027  (most formats have nothing to complete)
         """Complete the dataset with the items so far. It is also called after a failure."""
 
+    def write_yaml(self, name: str, content: Record) -> None:
+        text = yaml.safe_dump(content, sort_keys=False)
+        write_text(self.folder / name, f"# {ORIGIN}\n{text}")
+
+    def name_the_stuff(self) -> None:
+        """Tell our readers which classes are stuff, for a format that cannot say so."""
+        if stuff := [c.name for c in self.classes if not c.isthing]:
+            self.write_yaml(class_file.NAME, {"stuff": stuff})
+
     def add_picture(self, item: Item, folder: Path, files: ItemFiles) -> Path:
         """Put the item's picture into `folder`, under a stem that no other one has."""
-        stem, source = unique_name(self.stem_for(item), self._taken), item.source.path
+        stem, source = unique_name(self._stem_for(item), self._taken), item.source.path
         if item.frame is None and _tools_agree_on(source):
             files.copy(source, path := folder / f"{stem}{source.suffix}")
         else:
@@ -53,13 +66,18 @@ class DatasetWriter(ABC):
             files.write_pixels(path, item.picture, format="PNG", compress_level=3)
         return path
 
-    def stem_for(self, item: Item) -> str:
+    def _stem_for(self, item: Item) -> str:
         """The file's own stem or, if several inputs have it, its path with "_" for "/"."""
         stem = item.source.path.stem
         if self._stems[stem.casefold()] > 1:
             stem = item.source.name.replace("/", "_")
-        stem = f"_{stem}" if stem.startswith(".") else stem  # a hidden file is not listed
-        return stem if item.frame is None else f"{stem}_{item.frame:06d}"
+        stem += "" if item.frame is None else f"_{item.frame:06d}"
+        passed_over = stem.startswith(".") or self.is_reserved(split_stem(stem.lower())[1])
+        return f"_{stem}_" if passed_over else stem
+
+    def is_reserved(self, word: str) -> bool:
+        """Whether readers pass over a picture with this word in its name, as in x_flows.tif."""
+        return is_drawing(word)
 
 
 def _tools_agree_on(picture: Path) -> bool:

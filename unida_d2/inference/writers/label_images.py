@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from ...data.formats import class_file
 from ...data.formats.base import Record
 from ...structures import Classes, PanopticLabel
 from ...utils.errors import UserError
@@ -16,7 +17,6 @@ from ..item_files import ItemFiles
 from .base import ORIGIN, DatasetWriter
 
 logger = logging.getLogger(__name__)
-_ENDING = "_masks"
 
 
 class LabelImageWriter(DatasetWriter):
@@ -28,8 +28,10 @@ class LabelImageWriter(DatasetWriter):
             raise UserError("--format label-images: they hold things, and this model has none")
 
     def start(self) -> None:
-        if len(self.classes) > 1:
-            logger.warning("Label images hold things without their classes; --semantic adds those")
+        if len(names := self.classes.things.names) > 1:
+            logger.warning("Label images hold things without their classes; --semantic gives those")
+        else:
+            self.write_yaml(class_file.NAME, {"things": names})
 
     def add(
         self, item: Item, label: PanopticLabel, segments: Sequence[Record], files: ItemFiles
@@ -40,10 +42,8 @@ class LabelImageWriter(DatasetWriter):
         numbers[things] = np.arange(1, len(things) + 1)
         pixels, encoded = numbers[label.ids.numpy()], BytesIO()
         tifffile.imwrite(encoded, pixels, compression="zlib", description=ORIGIN, metadata=None)
-        with files.new(self.folder / f"{picture.stem}{_ENDING}.tif") as path:
+        with files.new(self.folder / f"{picture.stem}_masks.tif") as path:
             path.write_bytes(encoded.getvalue())
 
-    def stem_for(self, item: Item) -> str:
-        """No picture is named as a label image is."""
-        stem = super().stem_for(item)
-        return f"{stem}_" if stem.casefold().endswith(_ENDING) else stem
+    def is_reserved(self, word: str) -> bool:
+        return bool(word)

@@ -20,6 +20,7 @@ class LabelMeWriter(DatasetWriter):
         self._names = [" ".join(name.split()) for name in self.classes.names]  # one line each
         lines = ("__ignore__", "_background_", *self._names)
         write_text(self.folder / "labels.txt", "".join(f"{line}\n" for line in lines))
+        self.name_the_stuff()
 
     def add(
         self, item: Item, label: PanopticLabel, segments: Sequence[Record], files: ItemFiles

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-import yaml
-
 from ...data.formats.base import Record
 from ...structures import PanopticLabel
-from ...utils.files import write_text
 from ..inputs import Item
 from ..item_files import ItemFiles
 from ..segment_masks import SegmentMask, segment_masks
-from .base import ORIGIN, DatasetWriter
+from .base import DatasetWriter
 from .polygons import polygon_per_part, single_polygon
 
 
@@ -18,9 +15,8 @@ class YoloWriter(DatasetWriter):
     def start(self) -> None:
         # Ultralytics requires the key `val`. A model's own labels are no set to validate on.
         names = dict(enumerate(self.classes.names))
-        content = {"train": "images/train", "val": None, "names": names}
-        text = yaml.safe_dump(content, sort_keys=False)
-        write_text(self.folder / "data.yaml", f"# {ORIGIN}\n{text}")
+        self.write_yaml("data.yaml", {"train": "images/train", "val": None, "names": names})
+        self.name_the_stuff()
 
     def add(
         self, item: Item, label: PanopticLabel, segments: Sequence[Record], files: ItemFiles
