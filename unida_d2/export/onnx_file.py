@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -22,6 +23,7 @@ from ..utils.files import atomic_write
 from .graph import INPUT, OUTPUTS, Graph
 from .weights import merge_adapters
 
+logger = logging.getLogger(__name__)
 MIN_AGREEMENT = 0.999  # the fraction of pixels that must be equal
 _ROUNDING = 2  # grey levels by which the resized images may differ: one for each axis
 _OPSET = 18  # the first in which Resize can antialias
@@ -43,9 +45,11 @@ def write_onnx(
 
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     merge_adapters(network, domain)
+    predictor = Predictor(cfg, network)
     model = with_painting_loop(onnx.load_from_string(_trace(graph, pictures[0])))
     notes = {"categories": json.dumps(network.classes.to_coco()), "domain": domain or ""}
-    onnx.helper.set_model_props(model, {**notes, "unida_d2": __version__})
+    notes |= {"tile": str(predictor.tile), "unida_d2": __version__}
+    onnx.helper.set_model_props(model, notes)
     content = model.SerializeToString()
 
     # The model that is checked, but not the one that is written, also returns its resized image.
@@ -54,7 +58,6 @@ def write_onnx(
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    predictor = Predictor(cfg, network)
     shares = [
         _agreement(session, predictor, graph, np.array(each))
         for picture in map(Image.fromarray, pictures)
@@ -64,6 +67,13 @@ def write_onnx(
         raise UserError(f"the ONNX model agrees with this one on only {min(shares):.2%} of pixels")
     with atomic_write(path) as partial:
         partial.write_bytes(content)
+    if tile := predictor.tile:
+        logger.warning(
+            "This model was trained on tiles, and the graph cuts none: give it pictures of "
+            "about %d x %d pixels",
+            tile,
+            tile,
+        )
     return min(shares)
 
 
