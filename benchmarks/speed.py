@@ -17,7 +17,7 @@ import unida_d2
 unida_d2.register_all()  # under the latest torch, Detectron2 cannot be imported before this
 
 from benchmarks import machine
-from benchmarks.timings import adaptation, calibration, commands, data, networks
+from benchmarks.timings import adaptation, calibration, commands, data, formats, networks
 from benchmarks.timings.clock import Options, Row, Timing, set_up
 from unida_d2.config import default_device
 
@@ -34,6 +34,7 @@ PARTS = {
         data.loading,
         data.preparing,
         data.listing,
+        formats.formats,
         commands.commands,
     )
 }

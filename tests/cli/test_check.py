@@ -2,6 +2,7 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.data import tool_files as tools
 from tests.downloads import write_cityscapes
 from tests.helpers import CAR, CATEGORIES, edit_json, street, write_dataset, write_pictures
 from unida_d2.cli.main import main
@@ -67,3 +68,33 @@ def test_objects_that_would_be_merged_are_reported(tmp_path, capsys):
     cars = PanopticLabel.of(street().ids, [0, CAR, CAR])
     assert check(tmp_path, write_dataset(tmp_path / "own", [cars], stuff)) == 0
     assert "several segments of car" in capsys.readouterr().err
+
+
+def test_the_format_and_the_assumptions_are_printed(tmp_path, capsys):
+    own = tmp_path / "own"
+    tools.write_labelme(own / "train", [[*tools.SCENE, ("__ignore__", 0, 20, 9, 24)]])
+    write_pictures(own / "test")
+    assert check(tmp_path, own) == 0
+    out = capsys.readouterr().out
+    assert "train: 1 labelled" in out and "test: 3 unlabelled" in out and "Format: LabelMe" in out
+    assert f"things: car, person. For stuff, write `stuff: [...]` in {own}/classes.yaml" in out
+    tools.put(own / "classes.yaml", "things: [car, person]")
+    assert check(tmp_path, own) == 0 and "Assumed" not in capsys.readouterr().out
+
+
+def test_each_bad_label_of_another_format_is_listed(tmp_path, capsys):
+    tools.write_yolo(tmp_path / "own", [tools.SCENE] * 3)
+    for number in (0, 2):
+        tools.put(tmp_path / f"own/labels/train/{number}.txt", "0 0.5 0.5 0.1 0.1")
+    assert check(tmp_path, tmp_path / "own") == 1
+    out, err = capsys.readouterr()
+    assert "own: 1 labelled" in out and err.count(".txt: line 1: it is a box") == 2
+
+
+def test_things_that_do_not_fit_a_config_are_reported(tmp_path, capsys):
+    ids = torch.zeros(600, 600, dtype=torch.int64)
+    ids[::30, ::30] = torch.arange(1, 401).view(20, 20)
+    assert (
+        check(tmp_path, write_dataset(tmp_path / "own", [PanopticLabel.of(ids, [CAR] * 400)])) == 0
+    )
+    assert "With small.yaml, up to 400 things" in capsys.readouterr().out

@@ -74,6 +74,12 @@ def test_a_picture_without_json_is_only_a_target(tmp_path, caplog):
     assert len(picture_files(str(tmp_path))) == 3
 
 
+def test_a_label_that_labels_txt_lacks_is_warned_of(tmp_path, caplog):
+    tools.write_labelme(tmp_path, [SCENE], ["CAR", "bus"])
+    assert list(tools.kinds(tmp_path)) == ["CAR", "bus", "person"]
+    assert "1 labels are not in the list of classes and are added, such as person" in caplog.text
+
+
 def test_splits_agree_on_their_classes(tmp_path):
     write(tmp_path / "train", shapes(SCENE[:1]))
     write(tmp_path / "val", shapes(SCENE[2:]))

@@ -184,5 +184,7 @@ def test_an_unnamed_value_and_a_second_mask_are_named(tmp_path):
     write_masks(tmp_path, [CLASSES])
     put(tmp_path / "class_names.txt", "background\ncar")
     tools.assert_refused(tmp_path, r"0\.png: its value 2 is not in .*class_names\.txt")
+    put(tmp_path / "_classes.csv", "Pixel Value, Class\n0, background\n1,")
+    tools.assert_refused(tmp_path, r"_classes\.csv: 1 has no name")
     put(tmp_path / "masks/0.tif", CLASSES)
     tools.assert_refused(tmp_path, r"both .*0\.png and .*0\.tif could be its mask")

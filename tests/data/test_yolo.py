@@ -43,6 +43,8 @@ def test_a_copy_does_not_read_the_original(tmp_path):
 def test_names_come_from_classes_txt_or_the_count(tmp_path):
     put(write_yolo(tmp_path, [SCENE]), "train: images/train\nnc: 2")
     assert list(tools.kinds(tmp_path)) == ["class_0", "class_1"]
+    put(tmp_path / "data.yaml", "train: images/train\nnc: 3\n" + NAMES)
+    tools.assert_refused(tmp_path, r"data\.yaml: nc is 3, but it has 2 names")
     (tmp_path / "data.yaml").unlink()
     tools.assert_refused(tmp_path, "no data.yaml or classes.txt")
     put(tmp_path / "classes.txt", "\ufeffcar\r\nperson\r\n")

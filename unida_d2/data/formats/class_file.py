@@ -45,13 +45,14 @@ class ClassFile:
     @classmethod
     def of(cls, folder: Path) -> ClassFile:
         """Read the nearest class file in `folder` or above it in the same set, if there is one."""
-        paths = [inside(f, name) for f in set_folders(folder) for name in (NAME, "classes.yml")]
+        folders = set_folders(folder)
+        paths = [inside(top, name) for top in folders for name in (NAME, "classes.yml")]
         for path in filter(Path.is_file, paths):
             content = read_yaml(path)
             if "train" not in content and "nc" not in content:  # else it is YOLO's
                 with as_user_error(path, ValueError):
                     return cls._parse(path, content)
-        return cls(paths[0])
+        return cls(folders[-1] / NAME)  # where all splits would find it
 
     @classmethod
     def _parse(cls, path: Path, content: dict[str, Any]) -> ClassFile:
@@ -125,9 +126,8 @@ class ClassFile:
             categories |= dict.fromkeys(nothing, of_key[BACKGROUND])
         open_ = [r["name"] for r in kept if "isthing" not in r and self.kind_of(r["name"]) is None]
         kind, other = ("things", "stuff") if things else ("stuff", "things")
-        said = (
-            f"these are {kind}: {', '.join(open_)}. Any {other} go under `{other}:` in {self.path}"
-        )
+        said = f"these are {kind}: {', '.join(open_)}. "
+        said += f"For {other}, write `{other}: [...]` in {self.path}"
         return ClassTable(classes, categories, frozenset({VOID, *void}), [said] * bool(open_))
 
     def _check_names(self, names: list[str]) -> None:

@@ -94,11 +94,15 @@ class LabelMeSet(ToolDataset):
         lines = [f"{kind} in {file}" for file, s in summaries.items() for kind in s["skipped"]]
         warn_of(self.folder, "shapes have no area and are left out", lines)
 
-        names = self._listed_names(class_file)
-        if not names:  # all splits get the same classes
-            for folder in sibling_splits(self.folder):
-                summaries = self._summaries(folder, lambda problem: None) | summaries
-        names += sorted({name for summary in summaries.values() for name in summary["names"]})
+        listed = self._listed_names(class_file)
+        for folder in () if listed else sibling_splits(self.folder):  # all get the same classes
+            summaries = self._summaries(folder, lambda problem: None) | summaries
+        used = sorted({name for summary in summaries.values() for name in summary["names"]})
+        if listed:
+            known = {"ignore", "background", *map(class_key, listed)}
+            unlisted = [name for name in used if class_key(name) not in known]
+            warn_of(self.folder, "labels are not in the list of classes and are added", unlisted)
+        names = listed + used
         ids = {name: id_ for id_, name in enumerate(dict.fromkeys(names), 1)}
         table = class_file.table({"id": id_, "name": name} for name, id_ in ids.items())
         return Labels("LabelMe", table, items, lambda item: _draw(item, ids), settings=str(ids))

@@ -40,6 +40,8 @@ def find_names(root: Path, masks: Path, class_file: ClassFile) -> Names | None:
 def _table(file: Path, rows: _Rows) -> Names:
     by_key: dict[Key, str] = {}
     for key, name in rows:
+        if not name:
+            raise ValueError(f"{key} has no name")
         if by_key.setdefault(key, name) != name:
             raise ValueError(f"{key} stands for both {by_key[key]} and {name}")
     if not by_key:

@@ -126,6 +126,8 @@ class YoloSet(ToolDataset):
             if "kpt_shape" in content:
                 raise ValueError("this set has keypoints, not polygons")
             if names := class_file.names or text_table(content.get("names", []), "names"):
+                if not class_file.names and content.get("nc", str(len(names))) != str(len(names)):
+                    raise ValueError(f"nc is {content['nc']}, but it has {len(names)} names")
                 return {whole_number(id_): name for id_, name in names.items()}, []
             if lists:
                 return dict(enumerate(line for _, line in read_lines(lists[0]))), []
