@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -21,6 +21,7 @@ from .outputs import Outputs, writing_outputs
 from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
+_MAX_PIXELS_IN_BACKGROUND = 2**25  # a larger result is written before the next is predicted
 
 
 def check_output_folder(folder: Path) -> None:
@@ -85,17 +86,26 @@ class PredictionJob:
                     break
                 plain = None
                 if self.compare:
-                    plain = self.predictor.without_memory(item.picture).to("cpu")
+                    plain = _for_writing(self.predictor.without_memory(item.picture))
+                label = _for_writing(label)
                 if pending:
                     pending.result()
-                pending = pool.submit(write, item, label.to("cpu"), plain, domain)
+                pending = pool.submit(write, item, label, plain, domain)
                 progress.update()
+                if label.ids.numel() > _MAX_PIXELS_IN_BACKGROUND:
+                    pending.result()
+                del label, plain  # or they would be held while the next ones are made
             if pending:
                 pending.result()
 
     def _report(self, problem: UserError) -> None:
         self.problems.append(problem)
         logger.warning("%s", problem)
+
+
+def _for_writing(label: PanopticLabel) -> PanopticLabel:
+    """Keep on the CPU only what is written, which takes half of the memory or less."""
+    return replace(label, ids=label.ids.int(), confidence=None, fallback_classes=None).to("cpu")
 
 
 @contextmanager
