@@ -26,7 +26,7 @@ class LabelMeWriter(DatasetWriter):
         self, item: Item, label: PanopticLabel, segments: Sequence[Record], files: ItemFiles
     ) -> None:
         picture = self.add_picture(item, self.folder, files)
-        content = {
+        content: Record = {
             "version": _VERSION,
             "flags": {},
             "shapes": [x for mask in segment_masks(label, segments) for x in self._shapes(mask)],
