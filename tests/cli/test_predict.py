@@ -325,7 +325,7 @@ def test_earlier_outputs_in_the_folder_are_not_predicted_on(trained, data, tmp_p
     pictures = copies(data, tmp_path / "in", 2)
     shutil.copytree(trained, pictures / "run", ignore=shutil.ignore_patterns("*.pth"))
     assert list(pictures.glob("run/**/*.jpg"))
-    for name, *flags in (("a", "--semantic"), ("b", "--no-overlays"), ("c",)):
+    for name, *flags in (("a", "--semantic"), ("b", "--no-overlays", *EVERY_FORMAT), ("c",)):
         assert predict(trained, pictures, pictures / "out" / name, *flags) == 0
         assert listed_ids(pictures / "out" / name) == ["00", "01"]
     assert pictures_below(pictures) == ["00.png", "01.png"]

@@ -11,6 +11,7 @@ from ...utils.errors import UserError
 from .decoding import DAMAGE, open_picture
 
 _PREDICTION = re.compile(r"(?:^|(?<=/))(panoptic|overlays|semantic)/")
+_DATASETS = ("coco", "yolo", "labelme", "label-images")  # the folders of `predict --format`
 _EXAMPLE = re.compile(r"(?P<run>(.*/)?)(?P<target>examples/\d{3,}/)\d+-[^/]+\.jpg")
 _SHEET = re.compile(r"((.*/)?\w*)-[0-9a-f]{6}\.jpg")
 _SHEET_WIDTH, _SHEET_CELL, _SHEET_CAPTION = 1536, (512, 288), 16
@@ -54,6 +55,9 @@ def _predictions(pictures: list[str], files: set[str]) -> list[str]:
             # A labelled set has a panoptic.json too. `find_labels` reports its id maps.
             if overlays or (labelled and "semantic" in names):
                 found += [name for group in names.values() for name in group]
+            if overlays or labelled:
+                datasets = tuple(f"{root}{name}/" for name in _DATASETS)
+                found += [name for name in pictures if name.startswith(datasets)]
         elif labelled:
             found += overlays + names.get("semantic", [])
     return found

@@ -65,7 +65,10 @@ def locate(json_file: Path, with_labels: bool = True) -> Layout:
     labels = labels or (None if with_labels else json_file.parent)
     if not (images and labels):
         with without_collector(), fields_of(json_file):
-            pairs = list(_pairs({"annotations": [], **_content(json_file)}))
+            content = {"annotations": [], **_content(json_file)}
+            if "partial" in (content.get("info") or ()):  # from `predict`, which keeps no pictures
+                images = images or json_file.parent / "images"
+            pairs = list(_pairs(content))
             labels = labels or find_id_maps(json_file, (_label_name(*pair) for pair in pairs))
             images = images or find_pictures(json_file, (_picture_name(*pair) for pair in pairs))
     return Layout(json_file, images, labels)
