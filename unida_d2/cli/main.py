@@ -101,6 +101,14 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--semantic", action="store_true", help="also PNGs of category ids")
     predict.add_argument("--instances", action="store_true", help="also COCO instance results")
     predict.add_argument(
+        "--format",
+        dest="formats",
+        action="append",
+        default=[],
+        choices=("coco", "yolo", "labelme", "label-images"),
+        help="also a dataset for your labelling tool, in OUT/FORMAT; may be repeated",
+    )
+    predict.add_argument(
         "--no-overlays", dest="overlays", action="store_false", help="draw nothing"
     )
     predict.add_argument(
@@ -108,6 +116,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     predict.add_argument(
         "--every", metavar="N", type=_positive, default=1, help="take every Nth frame of a video"
+    )
+    predict.add_argument(
+        "--tile",
+        metavar="N",
+        type=int,
+        help="predict each N x N pixels as one picture; 0: no tiles; default: as in training",
     )
     predict.add_argument("--domain", help=f"{_DOMAIN}; default: chosen for each picture")
     predict.add_argument(

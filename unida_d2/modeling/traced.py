@@ -74,7 +74,24 @@ def traced_enlarge(maps: Tensor, stride: int, image_size: Tensor, size: Tensor) 
     return enlarged[0, :, : size[0], : size[1]]
 
 
+def neighbour_cells(
+    old: int | Tensor, new: int | Tensor, stride: int, device: torch.device | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what `structures.enlarge` interpolates between along one axis, for each new pixel.
+
+    These are the cell before it, the cell after it, and the weight of the latter.
+    """
+    centres = torch.arange(new, device=device).double() + 0.5  # type: ignore[call-overload]
+    last = (old + stride - 1) // stride - 1
+    places = (centres * old / (stride * new) - 0.5).clamp(min=0).clamp(max=last)
+    return places.long(), places.ceil().long(), (places - places.floor()).float()
+
+
 def areas_and_sums(ids: Tensor, values: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Return each row's number of pixels in `ids`, and the sum of their (H, W) `values`."""
-    members = (ids == torch.arange(1, classes.shape[0] + 1)[:, None, None]).float()
-    return members.sum(2).sum(1), (members * values).sum(2).sum(1)
+    # Each line of pixels has sums of its own, since float32 cannot count to many millions.
+    zeros, ids = values.new_zeros(ids.shape[0], classes.shape[0] + 1), ids.long()
+    areas, sums = (
+        zeros.scatter_add(1, ids, x).sum(0)[1:] for x in (torch.ones_like(values), values)
+    )
+    return areas, sums

@@ -11,6 +11,7 @@ from ...utils.errors import UserError
 from .decoding import DAMAGE, open_picture
 
 _PREDICTION = re.compile(r"(?:^|(?<=/))(panoptic|overlays|semantic)/")
+_DATASETS = ("coco", "yolo", "labelme", "label-images")  # the folders of `predict --format`
 _EXAMPLE = re.compile(r"(?P<run>(.*/)?)(?P<target>examples/\d{3,}/)\d+-[^/]+\.jpg")
 _SHEET = re.compile(r"((.*/)?\w*)-[0-9a-f]{6}\.jpg")
 _SHEET_WIDTH, _SHEET_CELL, _SHEET_CAPTION = 1536, (512, 288), 16
@@ -34,6 +35,12 @@ def find_outputs(folder: Path, pictures: list[str], others: list[str]) -> list[s
     return found
 
 
+def is_predicted_video(folder: Path, name: str) -> bool:
+    """Whether the video `name`, which is relative to `folder`, is an overlay from `predict`."""
+    roots = [name[: match.start()] for match in _PREDICTION.finditer(name)]
+    return any((folder / root / "panoptic").is_dir() for root in roots)
+
+
 def _predictions(pictures: list[str], files: set[str]) -> list[str]:
     """Output folders of `predict`, also those that a killed process left without panoptic.json."""
     forms: dict[str, dict[str, list[str]]] = {}
@@ -48,6 +55,9 @@ def _predictions(pictures: list[str], files: set[str]) -> list[str]:
             # A labelled set has a panoptic.json too. `find_labels` reports its id maps.
             if overlays or (labelled and "semantic" in names):
                 found += [name for group in names.values() for name in group]
+            if overlays or labelled:
+                datasets = tuple(f"{root}{name}/" for name in _DATASETS)
+                found += [name for name in pictures if name.startswith(datasets)]
         elif labelled:
             found += overlays + names.get("semantic", [])
     return found

@@ -1,8 +1,8 @@
 """Merges per-query masks into one panoptic label.
 
 A pixel goes to the mask with the highest class score x mask probability among the masks that
-contain it. `merge_queries` paints one mask at a time, which bounds memory. `traced_merge` paints
-all at once, since ONNX cannot trace that loop.
+contain it. To bound memory, `merge_queries` paints one mask at a time, and `traced_merge`, the
+form for ONNX, one line of pixels.
 """
 
 import math
@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ...structures import UNKNOWN, PanopticLabel, Size, look_up
 from ...structures.label import number_segments
-from ..traced import areas_and_sums, traced_enlarge
+from ..traced import neighbour_cells
+from ..traced_painting import traced_paint
 from .loss import Queries
 from .points import MASK_STRIDE
 from .voting import MergeRules, vote
@@ -72,12 +73,8 @@ def traced_merge(
     painted = _rows_and_best(rules.is_probable(scores), scores)
     scores, classes = scores[painted], classes[painted]
 
-    masks = traced_enlarge(masks[painted], MASK_STRIDE, image_size, size)
-    inside = (masks > 0).float()
-    confidence, best = (masks.sigmoid() * inside * scores[:, None, None]).max(0)
-    ids = (best + 1) * (confidence > 0).long()
-    areas, claims = areas_and_sums(ids, confidence, classes)
-    keep = rules.keeps(scores, isthing[classes], inside.sum(2).sum(1), areas, claims)
+    ids, *sums = traced_paint(masks[painted], scores, MASK_STRIDE, image_size, size)
+    keep = rules.keeps(scores, isthing[classes], *sums)
     return ids, classes, scores, keep
 
 
@@ -104,10 +101,8 @@ class _Axis:
 
     def __init__(self, old: int, new: int, device: torch.device) -> None:
         self.cells = math.ceil(old / MASK_STRIDE)
-        centres = torch.arange(new, device=device).double() + 0.5
-        places = (centres * old / (MASK_STRIDE * new) - 0.5).clamp(0, self.cells - 1)
-        self.before, self.after = places.long(), places.ceil().long()
-        self.fractions = places.frac().float()[:, None]
+        self.before, self.after, fractions = neighbour_cells(old, new, MASK_STRIDE, device)
+        self.fractions = fractions[:, None]
 
     def spans(self, positive: Tensor) -> list[tuple[slice, slice]]:
         """Return per row of (K, cells) flags: the pixels near a true cell, and the cells read."""
