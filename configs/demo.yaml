@@ -1,6 +1,6 @@
 # For `unida-d2 demo`, which sets the datasets. Nothing is downloaded: a small ResNet starts from
 # random weights, and HMC uses the teacher's features.
-_BASE_: resnet18.yaml
+_BASE_: resnet18_queries.yaml
 MODEL:
   BACKBONE:
     NAME: build_resnet_backbone
@@ -13,7 +13,6 @@ MODEL:
     WIDTH_PER_GROUP: 8
     OUT_FEATURES: [res2, res3, res4, res5]
   UNIDAFORMER:
-    HEAD: mask_decoder
     NUM_QUERIES: 20
     WIDTH: 64
     FEEDFORWARD_WIDTH: 128
@@ -29,9 +28,6 @@ SOLVER:
   MAX_ITER: 2000
   CHECKPOINT_PERIOD: 2000
 UDA:
-  METHODS: ("self_training",)
-  SELF_TRAINING:
-    MAX_WAIT: 0.0
   SOURCE_SHARE: 0.7
   SOLVER:
     BACKBONE_LR_FACTOR: 1.0

@@ -1,29 +1,15 @@
-# The fastest recipe for a CPU: ResNet-18, with restyling and self-training in the last fifth of the steps.
-# Set DATASETS.TRAIN, UDA.TARGETS and OUTPUT_DIR, and DATASETS.TEST if you have a labelled test set.
-_BASE_: common.yaml
+# The fastest recipe for a CPU: ResNet-18, with restyling and self-training in the last fifth of the
+# steps. Set DATASETS.TRAIN, UDA.TARGETS and OUTPUT_DIR, and DATASETS.TEST if you have a labelled test set.
+_BASE_: resnet18_queries.yaml
 MODEL:
   UNIDAFORMER:
     HEAD: centers
-INPUT:
-  MIN_SIZE_TRAIN: (256, 480)
-  MIN_SIZE_TEST: 352
-  MAX_SIZE_TEST: 1280
-  CROP:
-    SIZE: [224, 416]
-DATALOADER:
-  NUM_WORKERS: 0  # on a CPU they would only take cores from the network
-SOLVER:
-  IMS_PER_BATCH: 4
-  BASE_LR: 0.001
-  MAX_ITER: 5000
-  CHECKPOINT_PERIOD: 500
 UDA:
   METHODS: ("restyle", "self_training")
+  # The teacher is better at rare and small things than HMC's features, so HMC changes less.
   SELF_TRAINING:
     MAX_WAIT: 0.4
-  TIMM:
-    NAME: resnet18.a1_in1k
-  SOLVER:
-    # These weights are unusually large (deviation 0.25), so they need large steps.
-    # With another backbone, start from 0.1.
-    BACKBONE_LR_FACTOR: 2.0
+    THRESHOLD: 0.3
+  HMC:
+    KEEP_RADIUS: 1
+    FILL_MAX_THING_PROB: 0.2

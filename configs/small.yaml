@@ -12,10 +12,4 @@ UDA:
   COLOUR:
     SOURCE_SHARE: 0.6
     TARGET_SHARE: 0.6
-  # This network is better at rare and small classes than HMC's features, so HMC changes less.
-  SELF_TRAINING:
-    THRESHOLD: 0.3
-  EMA_SPAN: 1.0  # a third of the result is still the source model
-  HMC:
-    KEEP_RADIUS: 1
-    FILL_MAX_THING_PROB: 0.2
+  EMA_SPAN: 1.0  # a third of the result is still the model from before self-training

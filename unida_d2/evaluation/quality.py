@@ -20,6 +20,13 @@ def segment_shares(scores: Scores) -> Scores:
     return {key: 100 * count / max(1, sum(counts.values())) for key, count in counts.items()}
 
 
+def _runs(values: Tensor, counts: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the values and their counts. Without `counts`, equal neighbours are joined."""
+    if counts is None:
+        values, counts = values.unique_consecutive(return_counts=True)
+    return values, counts.double()
+
+
 @dataclass
 class Tally:
     """Per-class sums over images. Class number C stands for every class that is not scored."""
@@ -35,26 +42,42 @@ class Tally:
         self, truth: PanopticLabel, predicted: PanopticLabel, counts: Tensor | None = None
     ) -> None:
         """Add one image. `counts` are the pixels per entry of the id maps, by default one."""
-        shape = len(truth) + 1, len(predicted) + 1
-        pairs = torch.add(predicted.ids, truth.ids, alpha=shape[1]).flatten()
-        weights = None if counts is None else counts.double()
-        table = torch.bincount(pairs, weights, math.prod(shape)).view(shape).double()
-        overlap, on_void = table[1:, 1:], table[0, 1:]
-        true_area, area = table[1:].sum(1), table[:, 1:].sum(0)
-        same = truth.classes[:, None] == predicted.classes
+        columns = len(predicted) + 1
+        pairs = torch.add(predicted.ids, truth.ids, alpha=columns).flatten()
+        # Only the pairs that overlap are listed, so memory does not grow with their product.
+        pairs, lengths = _runs(pairs, counts)
+        pairs, places = pairs.unique(return_inverse=True)
+        overlap = torch.bincount(places, lengths, len(pairs))
+        true_ids, ids = pairs // columns, pairs % columns
+        true_area = torch.bincount(true_ids, overlap, len(truth) + 1)[1:].double()
+        area, on_void = (
+            torch.bincount(ids, x, columns)[1:].double()
+            for x in (overlap, overlap * (true_ids == 0))
+        )
+        same = (true_ids > 0) & (ids > 0)
+        same[same.clone()] = truth.classes[true_ids[same] - 1] == predicted.classes[ids[same] - 1]
+        true_rows, rows, overlap = true_ids[same] - 1, ids[same] - 1, overlap[same]
 
-        iou = overlap / (true_area[:, None] + area - overlap - on_void).clamp(min=1)
-        matched = same & ~truth.crowd[:, None] & (iou > 0.5)
-        found, same_class_overlap = matched.any(1), overlap * same
-        ignored = on_void + same_class_overlap[truth.crowd].sum(0) > area / 2
+        iou = overlap / (true_area[true_rows] + (area - on_void)[rows] - overlap).clamp(min=1)
+        crowd = truth.crowd[true_rows]
+        matched = ~crowd & (iou > 0.5)
+        found, iou, shared = (
+            torch.zeros_like(true_area).index_add_(0, true_rows, x.double())
+            for x in (matched, iou * matched, overlap)
+        )
+        used, on_crowd = (
+            torch.zeros_like(area).index_add_(0, rows, x.double())
+            for x in (matched, overlap * crowd)
+        )
+        ignored = on_void + on_crowd > area / 2
 
         tp, fp, fn, iou_sum, intersection, union = self.sums
-        tp.index_add_(0, truth.classes, found.double())
-        fp.index_add_(0, predicted.classes, (~matched.any(0) & ~ignored & (area > 0)).double())
-        fn.index_add_(0, truth.classes, (~found & ~truth.crowd & (true_area > 0)).double())
-        iou_sum.index_add_(0, truth.classes, (iou * matched).sum(1))
-        intersection.index_add_(0, truth.classes, same_class_overlap.sum(1))
-        union.index_add_(0, truth.classes, true_area - same_class_overlap.sum(1))
+        tp.index_add_(0, truth.classes, found)
+        fp.index_add_(0, predicted.classes, ((used == 0) & ~ignored & (area > 0)).double())
+        fn.index_add_(0, truth.classes, ((found == 0) & ~truth.crowd & (true_area > 0)).double())
+        iou_sum.index_add_(0, truth.classes, iou)
+        intersection.index_add_(0, truth.classes, shared)
+        union.index_add_(0, truth.classes, true_area - shared)
         union.index_add_(0, predicted.classes, area - on_void)
 
     def panoptic(self, names: list[str], isthing: list[bool]) -> Scores:

@@ -88,7 +88,10 @@ class SampleReader:
         self, record: Record, rng: np.random.Generator, wanted: int | None = None
     ) -> Sample:
         """Return a random crop. If a class is `wanted`, the crop holds a pixel of it."""
-        tile = self.read(record, True).draw(rng, wanted)
+        picture = self.read(record, True)
+        if picture.label is None or wanted not in picture.label.classes.tolist():
+            wanted = None  # other segments cover the one that the record lists
+        tile = picture.draw(rng, wanted)
         view, label = self.views.random(tile.picture.shape[:2], rng), tile.label
         if label is not None and wanted is not None:
             pixels = label.paint(label.classes == wanted, False).nonzero()
