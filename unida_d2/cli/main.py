@@ -72,7 +72,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     check = command("check", "say what a dataset holds, and what is wrong with it")
     check.add_argument(
-        "datasets", metavar="DATASET", nargs="+", help="a catalog name, a folder or a JSON file"
+        "datasets",
+        metavar="DATASET",
+        nargs="+",
+        help="a catalog name, a folder, or a JSON, YAML or video file",
     )
     check.add_argument(
         "--output",

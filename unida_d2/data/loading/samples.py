@@ -89,7 +89,7 @@ class SampleReader:
     ) -> Sample:
         """Return a random crop. If a class is `wanted`, the crop holds a pixel of it."""
         picture = self.read(record, True)
-        if picture.label is None or wanted not in picture.label.classes.tolist():
+        if (label := picture.whole.label) is None or wanted not in label.classes.tolist():
             wanted = None  # other segments cover the one that the record lists
         tile = picture.draw(rng, wanted)
         view, label = self.views.random(tile.picture.shape[:2], rng), tile.label
