@@ -9,7 +9,7 @@ from typing import Any
 
 from .utils.compat import import_detectron2
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULES = {
     "add_unida_config": "config",

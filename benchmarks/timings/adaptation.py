@@ -21,7 +21,7 @@ _SEGMENTS = 30
 
 def _step_row(options: Options, size: scenes.Dimensions) -> Row:
     data, pairs = scenes.dataset(options, size, _SEGMENTS), 1 if options.device == "cpu" else 4
-    file = "resnet18.yaml" if options.device == "cpu" else "base.yaml"
+    file = "resnet18_queries.yaml" if options.device == "cpu" else "base.yaml"
     settings = {"DATASETS.TRAIN": data, "SOLVER.IMS_PER_BATCH": 2 * pairs, "UDA.SOURCE_ITERS": 0}
     settings |= {"MODEL.WEIGHTS": options.weights or ""}
     supervised = Trainer(config(file, options, size, settings))
@@ -54,7 +54,7 @@ def adaptation(options: Options) -> Iterator[Row]:
 def memories(options: Options) -> Iterator[Row]:
     """A prediction with the memory chosen, against one with the domain given"""
     size = options.sizes[0]
-    cfg, picture = config("resnet18.yaml", options, size, {}), scenes.picture(options, size)
+    cfg, picture = config("resnet18_queries.yaml", options, size, {}), scenes.picture(options, size)
     for count in (1, 20):
         network = build_network(cfg, CITYSCAPES).eval()
         image = Predictor(cfg, network).image(picture)

@@ -25,7 +25,7 @@ Work = Callable[[], object]
 class Options:
     image: Path | None
     truth: Path | None  # its Cityscapes instance ids
-    weights: Path | None  # a trained resnet18.yaml (on a GPU, base.yaml) of the 19 classes
+    weights: Path | None  # a trained resnet18_queries.yaml (on a GPU, base.yaml) of the 19 classes
     sizes: list[tuple[int, int]]  # width, height
     device: str
     threads: int

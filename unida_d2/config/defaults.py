@@ -54,7 +54,7 @@ def add_unida_config(cfg: CfgNode) -> None:
 def _network_keys() -> CfgNode:
     net = CfgNode()
     # "centers": an FPN whose cells each give a class and offsets to their thing's box. It has no
-    # queries, and reads WIDTH, DUPLICATE_IOU, SCORE_THRESHOLD, CENTERS and LOSS.
+    # queries, and reads WIDTH, SCORE_THRESHOLD, CENTERS and LOSS.
     # "mask_decoder": an FPN and a masked-attention decoder. "detr": the paper's DETR panoptic.
     # "eomt": queries in the last DECODER_LAYERS blocks of UDA.VIT.NAME, at that model's width.
     net.HEAD = "mask_decoder"
@@ -82,7 +82,9 @@ def _network_keys() -> CfgNode:
 
     net.CENTERS = CfgNode()
     # A stuff class becomes a segment if its mean probability on its own pixels is this high.
-    net.CENTERS.STUFF_THRESHOLD = 0.7
+    net.CENTERS.STUFF_THRESHOLD = 0.6
+    # A centre whose box overlaps a better one's this much is the same thing.
+    net.CENTERS.DUPLICATE_IOU = 0.4
     # The most things that one image can have. Time and memory follow the number that is found.
     net.CENTERS.MAX_THINGS = 4000
 

@@ -25,15 +25,15 @@ class GroupingRules:
     """The fields are keys of `MODEL.UNIDAFORMER` and of its `CENTERS`."""
 
     score_threshold: float = 0.3
-    stuff_threshold: float = 0.7
-    duplicate_iou: float = 0.5
+    stuff_threshold: float = 0.6
+    duplicate_iou: float = 0.4
     max_things: int = 4000
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "GroupingRules":
         keys = cfg.MODEL.UNIDAFORMER
         own = keys.CENTERS
-        return cls(keys.SCORE_THRESHOLD, own.STUFF_THRESHOLD, keys.DUPLICATE_IOU, own.MAX_THINGS)
+        return cls(keys.SCORE_THRESHOLD, own.STUFF_THRESHOLD, own.DUPLICATE_IOU, own.MAX_THINGS)
 
 
 class Groups(NamedTuple):
@@ -70,8 +70,10 @@ def group_cells(maps: Tensor, isthing: Tensor, rules: GroupingRules) -> Groups:
     sums = values.new_zeros(count + 1 + seeds.shape[0], count + 2)
     sums = sums.scatter_add(0, ids[:, None].expand_as(values), values)[1:]
     areas, means = sums[:, -1], sums[:, :-1] / sums[:, -1:].clamp(min=1)
-    objectness = (heat.flatten()[seeds] * means[count:, -1]).sqrt()
-    table = torch.cat([means[:count, :-1], means[count:, :-1] * isthing * objectness[:, None]])
+    kinds = means[count:, :-1] * isthing
+    # A thing's score is the root of its class probability, its centre's and its cells' fit.
+    factors = heat.flatten()[seeds] * means[count:, -1] / kinds.amax(1).clamp(min=1e-6)
+    table = torch.cat([means[:count, :-1], kinds * factors.sqrt()[:, None]])
     classes = torch.cat([torch.arange(count, device=ids.device), table[count:].argmax(1)])
     scores = table.gather(1, classes[:, None])[:, 0]
     keep = (areas > 0) & (scores > rules.score_threshold)
