@@ -31,7 +31,7 @@ def test_a_run_loads_as_weights_also_through_detectron2(trained):
     assert load_weights(str(trained), ours) == []
     DetectionCheckpointer(theirs).load(str(trained / "model_final.pth"))
     assert same_state(ours.state_dict(), theirs.state_dict())
-    assert not torch.equal(ours.head.queries.weight, tiny_network().head.queries.weight)
+    assert not torch.equal(ours.head.thing_predictor.weight, tiny_network().head.thing_predictor.weight)
 
 
 def test_a_detectron2_file_with_a_backbone_starts_a_run(tmp_path):
@@ -49,9 +49,9 @@ def test_new_classes_get_new_class_layers_and_a_warning(trained, data, tmp_path,
     old, new = tiny_network(), tiny_network(classes=renamed)
     for network in (old, new):
         load_weights(str(trained), network)
-    assert torch.equal(old.head.queries.weight, new.head.queries.weight)
-    assert not torch.equal(old.head.classifier.weight, new.head.classifier.weight)
-    assert "other classes: head.classifier" in caplog.text
+    assert torch.equal(old.head.thing_predictor.weight, new.head.thing_predictor.weight)
+    assert not torch.equal(old.head.dense_classifier.weight, new.head.dense_classifier.weight)
+    assert "other classes: head.dense_classifier" in caplog.text
 
     state, network = zoo_file(tmp_path / "coco.pkl"), tiny_network(settings=FPN)
     assert load_weights(str(tmp_path / "coco.pkl"), network) == list(network.class_layers)

@@ -21,7 +21,7 @@ from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
 from unida_d2.export import onnx_file
 from unida_d2.inference.predictor import Predictor
-from unida_d2.modeling.unidaformer import merging
+from unida_d2.modeling import CentersHead
 
 
 def export(run, output, *flags):
@@ -56,7 +56,7 @@ def test_onnx_agrees_at_any_size_and_names_its_classes(trained, data, tmp_path):
     assert export(trained, tmp_path / "m.onnx") == 1  # it is not overwritten
 
 
-@pytest.mark.parametrize("kind", ["mask_decoder", "detr", "eomt", "vit", "deeplab"])
+@pytest.mark.parametrize("kind", ["centers", "mask_decoder", "detr", "eomt", "vit", "deeplab"])
 def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
     run = two_targets(NETWORKS.get(kind, VIT), data, tmp_path)
     assert export(run, tmp_path / "m.onnx") == 1
@@ -69,8 +69,13 @@ def test_a_memory_is_folded_in(kind, data, tmp_path, capsys):
 
 
 def test_a_graph_that_differs_is_not_written(trained, data, tmp_path, monkeypatch, capsys):
-    paint = merging.traced_paint
-    monkeypatch.setattr(merging, "traced_paint", lambda masks, *rest: paint(masks.flip(1), *rest))
+    segments = CentersHead.traced_segments
+
+    def upside_down(*args):
+        found = segments(*args)
+        return found._replace(ids=found.ids.flip(0))
+
+    monkeypatch.setattr(CentersHead, "traced_segments", upside_down)
     picture = f"{data['DATASETS.TRAIN']}/images/0.png"
     assert export(trained, tmp_path / "m.onnx", "--check-with", picture) == 1
     assert "agrees with this one on only" in capsys.readouterr().err

@@ -27,7 +27,8 @@ def test_a_run_ends_with_a_self_contained_report(trained):
     )
     pictures = [a["alt"] for tag, a in page.tags if tag == "img"]
     row = ["picture", "before", "after", "teacher", "HMC_region", "HMC_superpixel", "HMC_pixel"]
-    assert pictures == row * 3
+    assert pictures[0] == "the target" and pictures[1].startswith("none: ")
+    assert pictures[9:] == row * 3
     assert all(a.get("src", "data:").startswith("data:") and "href" not in a for _, a in page.tags)
 
 

@@ -22,7 +22,6 @@ CASES = {
         {
             "MODEL.UNIDAFORMER.LOSS.CENTER": 1,
             "MODEL.UNIDAFORMER.LOSS.OFFSET": 1,
-            "MODEL.UNIDAFORMER.CENTERS.STUFF_THRESHOLD": 1,
         },
     ),
     "mask_decoder": (

@@ -121,3 +121,21 @@ def test_unknown_pixels_teach_nothing(head):
     label = street().erase(torch.arange(96).expand(64, -1) >= 48)
     sum(head.losses([image], [label]).values()).backward()
     assert image.maps.grad[..., :12].any() and not image.maps.grad[..., 13:].any()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "left"),
+    [("SCORE_THRESHOLD", 0.99999, []), ("CENTERS.STUFF_THRESHOLD", 0.99999, [CAR])],
+)
+def test_the_thresholds_drop_segments(key, value, left):
+    head = tiny_network("centers", {f"MODEL.UNIDAFORMER.{key}": value}).head
+    assert head.predict(ideal(street()), (64, 96), None).classes.tolist() == left
+
+
+@pytest.mark.parametrize(("iou", "things"), [(0.4, 1), (0.9, 2)])
+def test_centres_with_much_the_same_box_are_one_thing(iou, things):
+    head = tiny_network("centers", {"MODEL.UNIDAFORMER.CENTERS.DUPLICATE_IOU": iou}).head
+    image = ideal(PanopticLabel.of(torch.ones(64, 96), [CAR]))
+    image.maps[4], image.maps[5, :, 12:] = -9, image.maps[5, :, 12:] - 0.5
+    image.maps[4, 8, [6, 18]] = 3
+    assert len(head.predict(image, image.size, None)) == things

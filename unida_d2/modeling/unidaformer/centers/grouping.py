@@ -58,7 +58,7 @@ def group_cells(maps: Tensor, isthing: Tensor, rules: GroupingRules) -> Groups:
     stuff_probs, stuff = (probs * ~isthing).max(1)
     on_thing = any_thing > stuff_probs
 
-    heat = (centers.sigmoid() * on_thing).view(1, height, width)
+    heat = (centers.sigmoid() * on_thing).view(1, 1, height, width)
     seeds = _peaks(heat, rules.max_things)
     seeds = seeds[_are_distinct(_boxes(seeds, width, offsets), rules.duplicate_iou)]
     cells = on_thing.nonzero()[:, 0]
