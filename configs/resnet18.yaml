@@ -8,7 +8,6 @@ UDA:
   METHODS: ("restyle", "self_training")
   # The teacher is better at rare and small things than HMC's features, so HMC changes less.
   SELF_TRAINING:
-    MAX_WAIT: 0.4
     THRESHOLD: 0.3
   HMC:
     KEEP_RADIUS: 1

@@ -20,7 +20,6 @@ SOURCE_ONLY: Settings = {"UDA.METHODS": "averaging"}
 PLAIN: Settings = {
     "UDA.METHODS": "self_training",
     "UDA.HMC.STAGES": (),
-    "UDA.SELF_TRAINING.MAX_WAIT": 0.0,
     "UDA.STOP_ON_COLLAPSE": False,
 }
 METHODS: dict[str, Settings] = {

@@ -31,7 +31,9 @@ def test_a_run_loads_as_weights_also_through_detectron2(trained):
     assert load_weights(str(trained), ours) == []
     DetectionCheckpointer(theirs).load(str(trained / "model_final.pth"))
     assert same_state(ours.state_dict(), theirs.state_dict())
-    assert not torch.equal(ours.head.thing_predictor.weight, tiny_network().head.thing_predictor.weight)
+    assert not torch.equal(
+        ours.head.thing_predictor.weight, tiny_network().head.thing_predictor.weight
+    )
 
 
 def test_a_detectron2_file_with_a_backbone_starts_a_run(tmp_path):

@@ -97,4 +97,6 @@ def test_things_that_do_not_fit_a_config_are_reported(tmp_path, capsys):
     assert (
         check(tmp_path, write_dataset(tmp_path / "own", [PanopticLabel.of(ids, [CAR] * 400)])) == 0
     )
-    assert "With small.yaml, nine in ten things are at most 1 pixels wide" in capsys.readouterr().out
+    assert (
+        "With small.yaml, nine in ten things are at most 1 pixels wide" in capsys.readouterr().out
+    )

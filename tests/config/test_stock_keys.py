@@ -41,16 +41,17 @@ def test_the_solver_keys_apply_to_both_optimisers(optimizer, data, tmp_path):
     values |= {"SOLVER.WEIGHT_DECAY_BIAS": 0.25, "SOLVER.WEIGHT_DECAY_NORM": 0.5}
     groups = groups_by_name(trainer_for(values, tmp_path / "a"))
     bias, weight, norm = (
-        groups[f"head.{x}"] for x in ("classifier.bias", "classifier.weight", "norm.weight")
+        groups[f"head.{x}"]
+        for x in ("dense_classifier.bias", "dense_classifier.weight", "thing_features.1.weight")
     )
     assert [x["weight_decay"] for x in (bias, weight, norm)] == [0.25, 0.05, 0.5]
     assert bias["lr"] == 2 * weight["lr"]
 
     clipped = {"SOLVER.CLIP_GRADIENTS.ENABLED": True, "SOLVER.CLIP_GRADIENTS.CLIP_VALUE": 1e-20}
     trainer = trainer_for({**values, **clipped, "SOLVER.WEIGHT_DECAY": 0}, tmp_path / "b")
-    before = trainer.model.head.classifier.weight.clone()
+    before = trainer.model.head.dense_classifier.weight.clone()
     trainer.train()
-    assert torch.allclose(trainer.model.head.classifier.weight, before, rtol=0, atol=1e-9)
+    assert torch.allclose(trainer.model.head.dense_classifier.weight, before, rtol=0, atol=1e-9)
 
 
 def test_a_stock_panoptic_fpn_trains_its_backbone_at_the_base_rate(data, tmp_path):

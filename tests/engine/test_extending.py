@@ -244,7 +244,7 @@ def test_with_the_hmc_hook_the_saved_model_is_the_teacher(first, data, tmp_path)
     values = {**data, "DATASETS.TEST": (), "UDA.SOURCE_ITERS": 1, "UDA.EMA_SPAN": 1}
     trainer = PlainTrainer(tiny_config({**values, "OUTPUT_DIR": tmp_path}))
     hook, students = HMCHook(trainer.cfg, trainer.model), []
-    bias = trainer.model.head.classifier.bias
+    bias = trainer.model.head.dense_classifier.bias
     trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: students.append(bias.clone()))])
     trainer.register_hooks([hook])
     if first:
@@ -252,7 +252,7 @@ def test_with_the_hmc_hook_the_saved_model_is_the_teacher(first, data, tmp_path)
     trainer.train()
     saved = torch.load(tmp_path / "model_final.pth")["model"]
     assert same_state(saved, hook.method.teacher.state_dict())
-    assert not torch.equal(saved["head.classifier.bias"], students[-1])
+    assert not torch.equal(saved["head.dense_classifier.bias"], students[-1])
 
 
 def test_the_hmc_hook_refuses_an_untrained_model(data, tmp_path):
@@ -285,6 +285,9 @@ def with_streams(change):
 def test_a_stage_without_a_source(trained, data, tmp_path):
     mine = with_streams(lambda streams: {"target": streams["target"]})
     values = {**data, "MODEL.WEIGHTS": trained / "model_source.pth", "UDA.SOURCE_ITERS": 0}
+    with pytest.raises(UserError, match="restyle needs the stream 'source'"):
+        trainer_for(values, tmp_path, kind=mine)
+    values["UDA.METHODS"] = "self_training"
     with pytest.raises(UserError, match="self_training needs the stream 'source'"):
         trainer_for(values, tmp_path, kind=mine)
     trainer = train(mine, {**values, "UDA.HMC.CENTROIDS_FROM": "target"}, tmp_path)

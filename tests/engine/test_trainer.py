@@ -33,7 +33,8 @@ def test_a_nan_names_the_step_and_spoils_nothing(head, data, tmp_path):
         tmp_path,
     )
     parts = trainer.adaptation.network.head
-    masks = parts.mask_head if head == "detr" else parts.to_mask_features
+    layers = {"centers": "thing_predictor", "mask_decoder": "to_mask_features", "detr": "mask_head"}
+    masks = parts.get_submodule(layers[head])
     masks.register_forward_hook(
         lambda _, inputs, out: out * torch.nan if trainer.iter == 3 else out
     )

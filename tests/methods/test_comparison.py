@@ -41,6 +41,7 @@ def started(settings, network="mask_decoder"):
         **KEEP_UNSURE,
         "UDA.SOURCE_ITERS": 0,
         "SOLVER.MAX_ITER": 8,
+        "UDA.METHODS": "self_training",
         **NETWORKS[network],
         **settings,
     }
@@ -68,7 +69,10 @@ def test_each_method_moves_each_network(method, network, data):
     assert any(gradient.any() for gradient in gradients)
 
 
-@pytest.mark.parametrize("methods", [("crst", "daf", "averaging"), ("self_training", "fda")])
+@pytest.mark.parametrize(
+    "methods",
+    [("crst", "daf", "averaging"), ("self_training", "fda"), ("restyle", "self_training")],
+)
 def test_a_resumed_run_is_exact(methods, data, tmp_path):
     settings = {**data, **PARTS, "UDA.METHODS": methods, "UDA.SOURCE_ITERS": 1}
     settings |= {"SOLVER.MAX_ITER": 7, "SOLVER.CHECKPOINT_PERIOD": 4, "DATASETS.TEST": ()}

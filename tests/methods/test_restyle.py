@@ -15,6 +15,7 @@ from tests.helpers import (
     train_command,
     trainer_for,
 )
+from unida_d2.checkpoint import run_folder
 from unida_d2.data.loading.augmentation import View
 from unida_d2.data.loading.samples import SOURCE, Sample
 from unida_d2.methods.restyle.choice import choose_style
@@ -137,6 +138,29 @@ def test_self_training_waits_until_labels_settle_or_its_time_is_up(
     trainer.train()
     steps = [step for _, step in trainer.storage.history("loss_dense_target").values()]
     assert steps == list(range(first, 22))
+
+
+@pytest.mark.parametrize("stop", [4, 8])
+def test_a_run_resumes_exactly_while_it_waits_and_after(stop, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(readiness, "_SETTLED", 1.1)
+    values = {**data, **BOTH, **REVERSED, "UDA.SOURCE_ITERS": 2, "DATASETS.TEST": ()}
+    values |= {"SOLVER.MAX_ITER": 12, "SOLVER.CHECKPOINT_PERIOD": 4}
+    whole = final_state(values, tmp_path)
+    for file in run_folder.checkpoints(tmp_path):
+        if file.name != f"model_{stop - 1:07d}.pth":
+            file.unlink()
+    trainer = trainer_for(values, tmp_path, resume=True)
+    assert trainer.start_iter == stop
+    trainer.train()
+    assert same_state(whole, trainer.adaptation.state_dict())
+
+
+def test_without_frozen_features_the_first_look_is_used(data, tmp_path):
+    offline = {"UDA.HMC.FEATURES": "teacher", "UDA.HMC.FROZEN.MODEL": "no such model"}
+    values = {**data, **BOTH, **offline, "UDA.RESTYLE.LOOKS": ("local", "none")}
+    trainer = trainer_for(values, tmp_path)
+    trainer.train()
+    assert trainer.adaptation.methods["restyle"].style == Style("local")
 
 
 def test_an_unknown_look_is_refused(data, tmp_path, capsys):

@@ -33,9 +33,12 @@ PAPER = {
 }
 
 
+ALONE = {"UDA.METHODS": "self_training"}  # it does not wait for restyling
+
+
 def started(settings, head="mask_decoder"):
     settings = {**KEEP_UNSURE, "UDA.SOURCE_ITERS": 0, "SOLVER.MAX_ITER": 40, **settings}
-    cfg = tiny_config(settings)
+    cfg = tiny_config({**ALONE, **settings})
     model, (stage,) = (
         AdaptationModel(cfg, tiny_network(head, settings)).train(),
         build_stages(cfg),
@@ -45,9 +48,12 @@ def started(settings, head="mask_decoder"):
     return model, method, stage, TrainLoader(cfg, [stage])[0]
 
 
-@pytest.mark.parametrize("head", ["mask_decoder", "detr"])
+@pytest.mark.parametrize("head", ["centers", "mask_decoder", "detr"])
 def test_the_teacher_is_untouched_by_training_mode(head, data):
-    model, method, stage, batch = started({**data, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head)
+    filled = {"UDA.HMC.FILL_MAX_THING_PROB": 1}  # untrained, detr has no mask of its own
+    model, method, stage, batch = started(
+        {**data, **filled, "MODEL.UNIDAFORMER.DROPOUT": 0.5}, head
+    )
     before = copy.deepcopy(method.teacher.state_dict())
     first, second = (
         method.intermediate_labels(batch.samples["target"][0], None)["HMC_pixel"] for _ in range(2)
@@ -82,7 +88,7 @@ def test_the_network_runs_once_per_step(data):
 
 
 def test_a_teacher_that_keeps_nothing_is_harmless_and_reported(data, tmp_path, caplog):
-    values = {**data, "UDA.SELF_TRAINING.THRESHOLD": 1, "UDA.HMC.STAGES": ()}
+    values = {**data, **ALONE, "UDA.SELF_TRAINING.THRESHOLD": 1, "UDA.HMC.STAGES": ()}
     trainer = trainer_for(
         {**values, "UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": PATIENCE + 3}, tmp_path
     )
@@ -94,7 +100,7 @@ def test_a_teacher_that_keeps_nothing_is_harmless_and_reported(data, tmp_path, c
 
 @pytest.mark.parametrize(("steps", "cached"), [(3, 0), (4, 3)])
 def test_features_are_cached_only_if_an_epoch_follows(steps, cached, data, tmp_path):
-    values = {**data, "UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 1 + steps}
+    values = {**data, **ALONE, "UDA.SOURCE_ITERS": 1, "SOLVER.MAX_ITER": 1 + steps}
     trainer = trainer_for(values, tmp_path)
     trainer.train()
     assert len(trainer.adaptation.methods["self_training"].calibrator.frozen.cache) == cached

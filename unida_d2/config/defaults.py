@@ -288,9 +288,9 @@ def _adaptation_keys() -> CfgNode:
     restyle.SHARE = 0.75
 
     uda.SELF_TRAINING = CfgNode()
-    # Self-training waits until the model's labels for the target have settled, for at most this
-    # share of a stage. Meanwhile only the source trains, so it is of use beside "restyle".
-    uda.SELF_TRAINING.MAX_WAIT = 0.0
+    # Beside "restyle", self-training waits until the model's labels for the target have settled,
+    # for at most this share of a stage. Meanwhile only the source trains.
+    uda.SELF_TRAINING.MAX_WAIT = 0.4
     # The factor of the target loss.
     uda.SELF_TRAINING.WEIGHT = 1.0
     # The lowest class score at which a teacher's mask becomes a pseudo-label.

@@ -68,6 +68,9 @@ class AdaptationModel(nn.Module):
         methods = [method for method in self.methods.values() if isinstance(method, Method)]
         return [method for method in methods if stage.target or method.runs_on_source]
 
+    def is_waiting(self, stage: Stage) -> bool:
+        return any(method.waiting for method in self.methods_in(stage))
+
     def inference_network(self) -> tuple[str, Network]:
         """Return the network that is scored and saved as the model, and its name."""
         offers = (m.inference_network() for m in self.methods.values() if isinstance(m, Method))

@@ -33,13 +33,13 @@ class HMCHook(HookBase):
 
     def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
         check_values(cfg)
-        # The trainer loads the source itself, so there is no restyling, nor any to wait for.
-        kinds = [kind for name, kind in method_classes(cfg).items() if name != "restyle"]
+        cfg = editable_copy(cfg)
+        # The trainer loads the source itself, so it cannot be restyled.
+        cfg.UDA.METHODS = tuple(name for name in cfg.UDA.METHODS if name != "restyle")
+        kinds = list(method_classes(cfg).values())
         if len(kinds) != 1 or not issubclass(kinds[0], SelfTraining):
             raise UserError("HMCHook needs UDA.TARGETS, and only self_training in UDA.METHODS")
-        cfg = editable_copy(cfg)
         cfg.SOLVER.IMS_PER_BATCH *= 2
-        cfg.UDA.SELF_TRAINING.MAX_WAIT = 0.0
         self.stages = build_stages(cfg)
         skip = () if cfg.UDA.SELF_TRAINING.PASTE_SHARE else (SOURCE,)
         self.loader = TrainLoader(cfg, self.stages, skip)

@@ -29,7 +29,7 @@ class CollapseHook(HookBase):
         passed = self.trainer.iter + 1 - stage.steps.start
         watched = stage.target and TARGET in stage.streams and len(stage.steps) >= SHORTEST_STAGE
         # A model that starts out wrong changes a lot on the restyled source. That is no collapse.
-        waiting = any(method.waiting for method in self.trainer.adaptation.methods_in(stage))
+        waiting = self.trainer.adaptation.is_waiting(stage)
         if passed == 1 or waiting:
             self.peaks = {}
         if not watched or waiting or (self.peaks and not stage.parts_ended(passed, _CHECKS)):

@@ -60,7 +60,8 @@ class ProgressHook(HookBase):
         self._step_started = time.perf_counter()
 
     def after_step(self) -> None:
-        self.time_left.record(self.trainer.iter, time.perf_counter() - self._step_started)
+        if not self.trainer.adaptation.is_waiting(self.trainer.stage):  # those steps do less
+            self.time_left.record(self.trainer.iter, time.perf_counter() - self._step_started)
         loss = self.trainer.storage.history("total_loss").median(20)
         left = self._left_after(self.trainer.iter + 1)
         self.bar.set_postfix_str(f"{left}, loss={loss:.2f}", refresh=False)

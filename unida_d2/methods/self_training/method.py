@@ -65,7 +65,7 @@ class SelfTraining(Averaging):
             "confidence_weights": keys.CONFIDENCE_WEIGHTS,
             "point_threshold": keys.POINT_THRESHOLD,
             "paste_share": keys.PASTE_SHARE,
-            "max_wait": keys.MAX_WAIT,
+            "max_wait": keys.MAX_WAIT if "restyle" in cfg.UDA.METHODS else 0.0,
         }
 
     @classmethod

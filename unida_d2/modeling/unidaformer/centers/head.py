@@ -67,8 +67,7 @@ class CentersHead(Head):
             features = features + memory(features)
         logits = self.dense_classifier(features)
         things = F.relu(self.thing_features(features), inplace=True)
-        with no_autocast(features.device):  # half precision would round long offsets by pixels
-            cells = torch.cat([logits.float(), self.thing_predictor(things.float())], 1)
+        cells = torch.cat([logits, self.thing_predictor(things)], 1).float()
         images = [CellMaps(*parts) for parts in zip(sizes, cells, strict=True)]
         return HeadOutput(images, features, logits)
 

@@ -56,7 +56,7 @@ class CentersLoss:
         per_image = zip(images, *(x.split(self.num_points) for x in truth[:3]), strict=True)
         vectors = [Points(*points).read(image.maps) for image, *points in per_image]
         logits, centers, offsets = split(torch.cat(vectors))
-        known, single = truth.weights > 0, isthing[truth.classes] & ~truth.crowd
+        single = isthing[truth.classes] & ~truth.crowd
         on_things = truth.weights * single
 
         inner, outer = (_area(f(offsets, truth.offsets)) for f in (torch.minimum, torch.maximum))
@@ -69,7 +69,7 @@ class CentersLoss:
         dense = F.cross_entropy(logits, truth.classes, reduction="none")
         dice, classes = _class_dice(logits, truth, len(images))
 
-        things = (known & single).sum()
+        things = single.sum()
         points = things.new_full((), len(logits))
         counts = distributed.normaliser(torch.stack([points, things, classes]).float())
         return {
@@ -84,7 +84,8 @@ class CentersLoss:
             raise ValueError(f"a label of size {label.size} for an image of size {image.size}")
         if not len(label) or not label.ids.any():
             nothing = label.weights.new_zeros(1)
-            label = PanopticLabel.of(torch.ones_like(label.ids), [0], weights=nothing)
+            everywhere = torch.ones_like(label.ids)
+            label = PanopticLabel.of(everywhere, [0], weights=nothing, crowd=nothing == 0)
         points = Points.sample(label, self.num_points)
         places = torch.stack([points.x, points.y], 1) + 0.5
         boxes = label.boxes()[points.rows]
@@ -118,7 +119,7 @@ def _class_dice(logits: Tensor, truth: _Truth, images: int) -> tuple[Tensor, Ten
     def per_class(values: Tensor) -> Tensor:
         return values.new_zeros(images, logits.shape[1]).scatter_add(1, classes, values)
 
-    counts = per_class((weights > 0).float())
+    counts = per_class(torch.ones_like(weights))
     overlap = per_class(probs.gather(2, classes[..., None])[..., 0])
     mean_weights = per_class(weights) / counts.clamp(min=1)
     return (dice_loss(overlap, probs.sum(1), counts) * mean_weights).sum(), (counts > 0).sum()
