@@ -99,7 +99,7 @@ def dusk(camvid: Path, out: Path) -> None:
 
 def india(idd: Path, out: Path) -> None:
     def frames(part: str, chosen: slice) -> list[Frame]:
-        found = []
+        found: list[Frame] = []
         for file in sorted((idd / "leftImg8bit" / part).glob("*/*.jpg"), key=str)[chosen]:
             drive, label = file.parent.name, file.name.replace("_image.jpg", "_label.png")
             pixels = np.array(Image.open(idd / "gtFine" / part / drive / label))

@@ -96,7 +96,7 @@ def test_outlines_lie_where_interpolated_logits_cross(height, width, rows, colum
     sizes = torch.tensor([height, width]), torch.tensor([rows, columns])
     ids = enlarge_ids((logits[0] > 0).long(), logits[0].abs(), *sizes)
     expected = enlarge(logits, 4, (height, width), (rows, columns))[0]
-    assert torch.equal(ids[expected.abs() > 0.01], (expected > 0).long()[expected.abs() > 0.01])
+    assert torch.equal(ids[expected.abs() > 0.01], (expected > 0).int()[expected.abs() > 0.01])
 
 
 def test_the_losses_prefer_the_truth(head):

@@ -81,7 +81,7 @@ def neighbour_cells(
 
     These are the cell before it, the cell after it, and the weight of the latter.
     """
-    centres = torch.arange(new, device=device).double() + 0.5  # type: ignore[call-overload]
+    centres = torch.arange(new, device=device).double() + 0.5  # type: ignore[arg-type]
     last = (old + stride - 1) // stride - 1
     places = (centres * old / (stride * new) - 0.5).clamp(min=0).clamp(max=last)
     return places.long(), places.ceil().long(), (places - places.floor()).float()

@@ -30,7 +30,9 @@ def palette(crop: np.ndarray, whole: np.ndarray, window: np.ndarray) -> np.ndarr
     order = colours.sum(1).argsort()
     sums = np.cumsum(np.vstack([np.zeros(3), colours[order]]), 0)
     # A grey level takes the mean of the colours at all the ranks that its pixels have.
-    shares = np.cumsum([0, *np.bincount(grey.ravel(), minlength=256)]) / grey.size
+    shares = (
+        np.cumsum([0, *np.bincount(np.asarray(grey, np.uint8).ravel(), minlength=256)]) / grey.size
+    )
     edges = (shares * len(colours)).astype(int)
     first = edges[:-1].clip(max=len(colours) - 1)
     last = np.maximum(edges[1:], first + 1)

@@ -87,8 +87,8 @@ def group_cells(maps: Tensor, isthing: Tensor, rules: GroupingRules) -> Groups:
     margins = margins.index_put(
         (cells,), torch.minimum(margins[cells], 10 * (ious[:, 0] - ious[:, 1]))
     )
-    grids = (x.view(height, width) for x in (ids, margins, own, probs.max(1)[1]))
-    return Groups(*grids, classes, table, keep)
+    ids, margins, own, best = (x.view(height, width) for x in (ids, margins, own, probs.max(1)[1]))
+    return Groups(ids, margins, own, best, classes, table, keep)
 
 
 def _peaks(heat: Tensor, limit: int) -> Tensor:

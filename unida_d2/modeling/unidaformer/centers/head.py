@@ -103,7 +103,7 @@ class CentersHead(Head):
 
     def traced_segments(self, image: CellMaps, image_size: Tensor, size: Tensor) -> TracedSegments:
         ids, groups = self._group(image, image_size, size, self.rules)
-        classes, flat = groups.classes, ids.flatten()
+        classes, flat = groups.classes, ids.flatten().long()
         drawn = classes.new_zeros(classes.shape[0] + 1).scatter(0, flat, flat)[1:] > 0
         scores = groups.probs.gather(1, classes[:, None])[:, 0]
         return TracedSegments(ids, classes, scores, groups.keep & drawn, self.traced_logits(image))
