@@ -30,7 +30,8 @@ ON_GPU = {"MODEL.DEVICE": "cuda", "UDA.MEMORY.SHARE": 0.2}
 def test_every_network_and_method_trains_and_predicts(kind, data, tmp_path):
     values = {**data, **KEEP_UNSURE, **NETWORKS[kind], **ON_GPU, "UDA.SOURCE_ITERS": 2}
     values["UDA.TARGETS"] = data["UDA.TARGETS"], write_pictures(tmp_path / "second", seed=9)
-    values["UDA.METHODS"] = "self_training", "dha", "distillation"
+    values["UDA.METHODS"] = "restyle", "self_training", "dha", "distillation"
+    values["SOLVER.MAX_ITER"] = 8  # each target has a step in which self-training waits
     assert trainer_for(values, tmp_path / "run").train()
     words_ = [str(tmp_path / "run"), data["UDA.TARGETS"], "--output", str(tmp_path / "out")]
     assert main(["predict", *words_, "--instances", "--semantic"]) == 0

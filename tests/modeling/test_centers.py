@@ -93,7 +93,7 @@ def test_a_thing_without_a_centre_is_unknown_and_not_stuff(head):
 def test_outlines_lie_where_interpolated_logits_cross(height, width, rows, columns, seed):
     shape = 1, -(-height // 4), -(-width // 4)
     logits = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-    sizes = torch.tensor([height, width]), torch.tensor([rows, columns])
+    sizes = (height, width), (rows, columns)
     ids = enlarge_ids((logits[0] > 0).long(), logits[0].abs(), *sizes)
     expected = enlarge(logits, 4, (height, width), (rows, columns))[0]
     assert torch.equal(ids[expected.abs() > 0.01], (expected > 0).int()[expected.abs() > 0.01])

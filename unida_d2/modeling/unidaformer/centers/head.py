@@ -81,9 +81,9 @@ class CentersHead(Head):
             return self.loss(images, labels, self.isthing)
 
     def _group(
-        self, image: CellMaps, image_size: Tensor, size: Tensor, rules: GroupingRules
+        self, image: CellMaps, image_size: Size | Tensor, size: Size | Tensor, rules: GroupingRules
     ) -> tuple[Tensor, Groups]:
-        rows, columns = (image_size + MASK_STRIDE - 1) // MASK_STRIDE
+        rows, columns = ((image_size[i] + MASK_STRIDE - 1) // MASK_STRIDE for i in (0, 1))
         maps = image.maps[:, :rows, :columns]
         with no_autocast(maps.device):
             groups = group_cells(maps, self.isthing.to(maps.device), rules)
@@ -91,7 +91,7 @@ class CentersHead(Head):
 
     def predict(self, image: CellMaps, size: Size, threshold: float | None) -> PanopticLabel:
         rules = self.rules if threshold is None else replace(self.rules, score_threshold=threshold)
-        ids, groups = self._group(image, torch.tensor(image.size), torch.tensor(size), rules)
+        ids, groups = self._group(image, image.size, size, rules)
         label = PanopticLabel.of(
             ids,
             groups.classes,

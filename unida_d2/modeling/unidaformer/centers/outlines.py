@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor
 
+from ....structures import Size
 from ...traced import neighbour_cells
 from ..points import MASK_STRIDE
 
 
-def enlarge_ids(ids: Tensor, margins: Tensor, image_size: Tensor, size: Tensor) -> Tensor:
+def enlarge_ids(
+    ids: Tensor, margins: Tensor, image_size: Size | Tensor, size: Size | Tensor
+) -> Tensor:
     """Return an image's (h, w) `ids` as int32 at `size`, without a plane for each segment.
 
     The four cells around a pixel vote for their ids, with their bilinear weights times their
