@@ -53,6 +53,8 @@ class ConvertedDataset(Dataset):
     labelled = True
     version = "1"  # change it when `decode` changes its result
     void: Collection[int] = ()  # ids from `decode` whose pixels are ignored, and never background
+    # A stored run knows its labels by their bytes, so a released format must keep its encoder.
+    quick_png = False
 
     def __init__(self, image_root: Path, classes: Classes) -> None:
         self.image_root, self.classes = image_root.absolute(), classes
@@ -124,7 +126,7 @@ class ConvertedDataset(Dataset):
             segment = {"id": len(segments) + 1, "category_id": category.id, "iscrowd": int(crowd)}
             key = category.id, value if category.isthing and single else None
             ids.append(segments.setdefault(key, segment)["id"])
-        shapes = runs.save(ids, png)
+        shapes = runs.save(ids, png, self.quick_png)
         entry = {"size": values.shape, "segments": [s | shapes[s["id"]] for s in segments.values()]}
         return entry | ({"notes": {"void_id": void_id}} if void_id in shapes else {})
 

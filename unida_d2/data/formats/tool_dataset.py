@@ -77,6 +77,7 @@ class ToolDataset(Dataset):
 
 
 class _Conversion(ConvertedDataset):
+    quick_png = True
     version = "1"  # change it when a reader changes its result
 
     def __init__(self, title: str, labels: Labels) -> None:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -41,14 +40,12 @@ class Runs:
         """The map in which each of `values` is replaced by its entry in `table`."""
         return np.repeat(table[self.numbers], self.lengths).reshape(self.shape)
 
-    def save(self, ids: list[int], path: Path) -> dict[int, dict[str, Any]]:
+    def save(self, ids: list[int], path: Path, quick: bool = False) -> dict[int, dict[str, Any]]:
         """Write a COCO panoptic PNG with one id per value, and return each id's area and box."""
         table = np.array(ids, "<u4")
         rgba = self.paint(table).view(np.uint8).reshape(*self.shape, 4)
-        # Flat regions need no filter, and without one encoding is several times as fast.
-        rgb, unfiltered = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), imagecodecs.PNG.FILTER.NONE
-        with as_user_error(f"cannot write {path}", imagecodecs.PngError, ValueError):
-            png = imagecodecs.png_encode(rgb, level=1, filter=unfiltered)
+        if not (png := _encode(rgba, quick)):
+            raise UserError(f"cannot write {path}: the label cannot be encoded as a PNG")
         with write_errors(path):
             if not path.parent.is_dir():
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +67,16 @@ class Runs:
         boxes = np.array([left, top, right - left, bottom - top]).T.tolist()
         found = zip(rows, areas.tolist(), boxes, strict=True)
         return {id_: {"area": area, "bbox": box} for id_, area, box in found}
+
+
+def _encode(rgba: np.ndarray, quick: bool) -> bytes:
+    """Flat regions need no filter, so the quick encoder is several times as fast."""
+    if not quick:
+        return cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGR))[1].tobytes()
+    import imagecodecs  # on first use, so that COCO panoptic sets train without it
+
+    rgb = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+    return bytes(imagecodecs.png_encode(rgb, level=1, filter=imagecodecs.PNG.FILTER.NONE))
 
 
 def colour_ids(picture: Image.Image) -> np.ndarray:
