@@ -71,6 +71,18 @@ def test_a_thing_that_another_cuts_in_two_stays_one(head):
     assert (found["TP"], found["FP"], found["FN"]) == (3, 0, 0)
 
 
+@pytest.mark.parametrize(("center", "things"), [(2.0, 2), (-0.5, 1)])
+def test_a_thin_thing_stays_if_its_centre_is_sure(center, things, head):
+    ids, (y, x) = (
+        torch.ones(64, 96),
+        torch.meshgrid(torch.arange(64), torch.arange(96), indexing="ij"),
+    )
+    ids[(y - x).abs() < 5], ids[4:20, 72:92] = 2, 3
+    image = ideal(PanopticLabel.of(ids, [ROAD, PERSON, CAR]))
+    image.maps[4, :, :17].clamp_(max=center)
+    assert len(head.predict(image, image.size, None)) == 1 + things
+
+
 def test_an_unsure_stuff_class_gives_its_pixels_to_the_next_best(head):
     truth = PanopticLabel.of(torch.ones(64, 96), [ROAD])
     image = ideal(truth)

@@ -84,7 +84,7 @@ def _network_keys() -> CfgNode:
     # A stuff class becomes a segment if its mean probability on its own pixels is this high.
     net.CENTERS.STUFF_THRESHOLD = 0.6
     # A centre whose box overlaps a better one's this much is the same thing.
-    net.CENTERS.DUPLICATE_IOU = 0.4
+    net.CENTERS.DUPLICATE_IOU = 0.3
     # The most things that one image can have. Time and memory follow the number that is found.
     net.CENTERS.MAX_THINGS = 4000
 

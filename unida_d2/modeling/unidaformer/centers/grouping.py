@@ -16,6 +16,9 @@ from .maps import boxes_around, split
 
 MIN_CENTER = 0.1  # the lowest probability of a centre
 MIN_IOU = 0.1  # a cell whose box overlaps no centre's box this much is in no thing
+# A centre is dropped if its cells cover less of its box than the first of these, unless it scores
+# above the second, as that of a thin thing does.
+MIN_COVER, SURE_CENTER = 0.3, 0.5
 MIN_FILL = 0.1  # the lowest probability with which a stuff class takes a dropped one's cell
 _PAIRS_AT_ONCE = 2**18  # of a cell and a centre; this many fit a CPU's cache
 
@@ -26,7 +29,7 @@ class GroupingRules:
 
     score_threshold: float = 0.3
     stuff_threshold: float = 0.6
-    duplicate_iou: float = 0.4
+    duplicate_iou: float = 0.3
     max_things: int = 4000
 
     @classmethod
@@ -62,7 +65,9 @@ def group_cells(maps: Tensor, isthing: Tensor, rules: GroupingRules) -> Groups:
     seeds = _peaks(heat, rules.max_things)
     seeds = seeds[_are_distinct(_boxes(seeds, width, offsets), rules.duplicate_iou)]
     cells = on_thing.nonzero()[:, 0]
-    owners, ious = _best_two(_boxes(cells, width, offsets), _boxes(seeds, width, offsets))
+    boxes = _boxes(cells, width, offsets)
+    seeds = seeds[_are_supported(_boxes(seeds, width, offsets), heat.flatten()[seeds], boxes)]
+    owners, ious = _best_two(boxes, _boxes(seeds, width, offsets))
     ids = (stuff + 1).index_put((cells,), (owners + count + 1) * (ious[:, 0] > MIN_IOU))
 
     fits = torch.ones_like(any_thing).index_put((cells,), ious[:, 0])
@@ -105,6 +110,10 @@ def _boxes(cells: Tensor, width: int, offsets: Tensor) -> Tensor:
     return boxes_around(x, y, offsets[cells])
 
 
+def _areas(boxes: Tensor) -> Tensor:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
 def _iou(a: Tensor, b: Tensor) -> Tensor:
     """Detectron2's `pairwise_iou`, with fewer passes over the pairs."""
     width, height = (
@@ -113,15 +122,22 @@ def _iou(a: Tensor, b: Tensor) -> Tensor:
         ).relu()
         for i in (0, 1)
     )
-    area_a, area_b = ((x[:, 2] - x[:, 0]) * (x[:, 3] - x[:, 1]) for x in (a, b))
     inner = width * height
-    return inner / (area_a[:, None] + area_b - inner)
+    return inner / (_areas(a)[:, None] + _areas(b) - inner)
 
 
 def _are_distinct(boxes: Tensor, iou: float) -> Tensor:
     """Return which boxes overlap no earlier one by more than `iou`."""
     order = torch.arange(boxes.shape[0], device=boxes.device)
     return (_iou(boxes, boxes) * (order[:, None] > order)).amax(1) <= iou
+
+
+def _are_supported(centers: Tensor, scores: Tensor, boxes: Tensor) -> Tensor:
+    """Return which centres win enough of the cells with these `boxes`. The first always stays."""
+    owners, ious = _best_two(boxes, centers)
+    votes = F.pad(torch.zeros_like(scores), (0, 1)).scatter_add(0, owners, ious[:, 0])[:-1]
+    covered = votes * MASK_STRIDE**2 > MIN_COVER * _areas(centers)
+    return covered | (scores > SURE_CENTER) | (scores == scores[0])
 
 
 def _best_two(boxes: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:
