@@ -25,6 +25,7 @@ MODEL_KEYS = (
     "fingerprints",
     "history",
     "stage",
+    "source_statistics",
 )
 
 

@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
         if kind == ".pth":
             if args.domain:
                 raise UserError("a .pth file keeps every memory: give --domain to predict instead")
-            save(path, {key: stored[key] for key in MODEL_KEYS})
+            save(path, {key: stored[key] for key in MODEL_KEYS if key in stored})
         else:
             cfg = stored_config(stored)
             cfg.MODEL.DEVICE, cfg.UDA.PRECISION = "cpu", "float32"

@@ -81,6 +81,9 @@ def _network_keys() -> CfgNode:
     net.MASK_THRESHOLD = 0.85
 
     net.CENTERS = CfgNode()
+    # Add class logits from the backbone's stride-16 map. Through the narrow FPN alone, rare classes
+    # take thousands of steps to appear.
+    net.CENTERS.BACKBONE_CLASSIFIER = False
     # A stuff class becomes a segment if its mean probability on its own pixels is this high.
     net.CENTERS.STUFF_THRESHOLD = 0.6
     # A centre whose box overlaps a better one's this much is the same thing.
@@ -183,6 +186,9 @@ def _adaptation_keys() -> CfgNode:
     uda = CfgNode()
     # Unlabelled datasets, adapted to one after another. Empty: train on the source only.
     uda.TARGETS = ()
+    # Labelled datasets from the targets, however small. Each step on such a target gets as many
+    # crops from them as from the source. No other label of a target is read.
+    uda.TARGET_LABELS = ()
     # The model's classes, as COCO categories. A run fills this in from DATASETS.TRAIN and
     # MODEL.WEIGHTS, so that its config.yaml builds the model without any dataset.
     uda.CLASSES = []
@@ -288,8 +294,8 @@ def _adaptation_keys() -> CfgNode:
     restyle.SHARE = 0.75
 
     uda.SELF_TRAINING = CfgNode()
-    # Beside "restyle", self-training waits until the model's labels for the target have settled,
-    # for at most this share of a stage. Meanwhile only the source trains.
+    # Beside "restyle" or TARGET_LABELS, self-training waits until the model's labels for the target
+    # have settled, for at most this share of a stage. Meanwhile only labelled crops train.
     uda.SELF_TRAINING.MAX_WAIT = 0.4
     # The factor of the target loss.
     uda.SELF_TRAINING.WEIGHT = 1.0
@@ -297,6 +303,8 @@ def _adaptation_keys() -> CfgNode:
     uda.SELF_TRAINING.THRESHOLD = 0.5
     # The share of a source crop's segments that is pasted over each target crop.
     uda.SELF_TRAINING.PASTE_SHARE = 0.0
+    # The same for the things of a crop from TARGET_LABELS.
+    uda.SELF_TRAINING.PASTE_LABELLED_SHARE = 0.5
     # Weight each mask by the share of its pixels above its class's confidence threshold.
     uda.SELF_TRAINING.CONFIDENCE_WEIGHTS = False
     # Ignore pixels at which the teacher's class times mask probability is below this.
@@ -312,7 +320,8 @@ def _adaptation_keys() -> CfgNode:
     hmc.FEATURES = "frozen"
     # "mahalanobis", or "l1" (paper).
     hmc.DISTANCE = "mahalanobis"
-    # The first centroids come from "source" labels, or from "target" predictions (paper).
+    # The first centroids come from "source" labels, or from "target" predictions (paper). Without
+    # DATASETS.TRAIN, the source's are those that MODEL.WEIGHTS holds, if any.
     hmc.CENTROIDS_FROM = "source"
     # Move source centroids by the difference between the two domains' mean features.
     hmc.SHIFT_CENTROIDS = False

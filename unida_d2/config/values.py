@@ -12,7 +12,8 @@ from ..utils.errors import UserError
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_NAME_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "UDA.TARGETS")  # a folder may be called 2025
+# Their values stay text: a folder may be called 2025.
+_NAME_LISTS = ("DATASETS.TRAIN", "DATASETS.TEST", "UDA.TARGETS", "UDA.TARGET_LABELS")
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

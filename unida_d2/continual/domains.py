@@ -48,6 +48,12 @@ class Domains(nn.Module):
         assert memory is None or isinstance(memory, Memory)
         return memory
 
+    def add_source(self, router_state: Mapping[str, Tensor] | None) -> None:
+        """Begin with the source, without its pictures. Without a state it is never chosen."""
+        self.names, self.router = [SOURCE], Router(1).to(self._device_marker.device)
+        if router_state:
+            self.router.load_state_dict(router_state)
+
     def add_domain(self, name: str, images: Iterable[Tensor], memory: Memory | None = None) -> None:
         """Teach the router a domain's images, and give the domain `memory` if it has none."""
         device = self._device_marker.device

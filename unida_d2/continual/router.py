@@ -14,6 +14,7 @@ _THUMBNAIL = 64, 128
 _CHANNELS = 32
 WIDTH = 2 * (3 * 4 + 2 * _CHANNELS)
 _RIDGE = 0.01  # of each feature's variance: 200 pictures are too few for the covariance alone
+_NEVER = -1e30  # a bias; an infinite one would not survive the teacher's moving average
 
 
 class Router(nn.Module):
@@ -21,7 +22,7 @@ class Router(nn.Module):
 
     fine: Tensor
     coarse: Tensor
-    means: Tensor  # (domains, WIDTH)
+    means: Tensor  # (domains, WIDTH); zero for a domain whose pictures it has never seen
     covariance: Tensor  # (WIDTH, WIDTH) the sum of the domains'
     weights: Tensor  # (domains, WIDTH + 1) with the bias
 
@@ -52,10 +53,12 @@ class Router(nn.Module):
         mean = vectors.mean(0, keepdim=True)
         self.means = torch.cat([self.means[:index], mean, self.means[index + 1 :]])
         self.covariance += (vectors - mean).T @ (vectors - mean) / len(vectors)
-        centre = self.means.double().mean(0)
-        weights = self._times_precision(self.means - centre)
-        bias = -(weights * (self.means + centre)).sum(1, keepdim=True) / 2
-        self.weights = torch.cat([weights, bias], 1).float()
+        seen = self.means.any(1)
+        centre = self.means[seen].double().mean(0)
+        weights = self._times_precision(self.means[seen] - centre)
+        bias = -(weights * (self.means[seen] + centre)).sum(1, keepdim=True) / 2
+        self.weights = F.pad(torch.zeros_like(self.means), (0, 1), value=_NEVER)
+        self.weights[seen] = torch.cat([weights, bias], 1).float()
 
     def forward(self, image: Tensor) -> int:
         return int(self.classify(self.describe(image)))
@@ -72,9 +75,10 @@ class Router(nn.Module):
         """
         gaps = self.means[:among].double() - self.means[index]
         gaps[index] = vector - self.means[index]
-        squares = (self._times_precision(gaps) * gaps).sum(1).tolist()
-        own = squares.pop(index)
-        return bool(squares) and 4 * own < min(squares)
+        squares = (self._times_precision(gaps) * gaps).sum(1)
+        others = self.means[:among].any(1)
+        others[index] = False
+        return bool(others.any() and 4 * squares[index] < squares[others].min())
 
     def _times_precision(self, vectors: Tensor) -> Tensor:
         covariance = self.covariance.double()

@@ -1,6 +1,7 @@
 """The labelled source: the classes that a model learns, and records numbered accordingly."""
 
 import logging
+from collections.abc import Sequence
 
 from detectron2.config import CfgNode
 
@@ -46,16 +47,26 @@ def model_classes(cfg: CfgNode) -> Classes:
 
 def source_records(cfg: CfgNode) -> list[Record]:
     """Return the records of `DATASETS.TRAIN`, renumbered by class name to `model_classes`."""
+    return training_records(cfg, "DATASETS.TRAIN", cfg.DATASETS.TRAIN)
+
+
+def training_records(cfg: CfgNode, key: str, names: Sequence[str]) -> list[Record]:
+    """Like `source_records`, for the datasets `names`, which the config has under `key`."""
     classes, records = model_classes(cfg), []
-    for name in cfg.DATASETS.TRAIN:
+    for name in names:
         own_classes, own_records = dataset_classes(name), labelled_records(name)
         numbers, counts = own_classes.numbers_in(classes), SegmentCounts(own_classes, own_records)
         if counts.all_things_are_crowds:
             raise UserError(
-                f"DATASETS.TRAIN: every thing in {name} is a crowd, so none can be learnt; set "
+                f"{key}: every thing in {name} is a crowd, so none can be learnt; set "
                 '"iscrowd": 0 on single objects'
             )
         unknown = [own_classes[i].name for i in sorted(counts.segments) if numbers[i] == LEFT_OUT]
+        if unknown and len(unknown) == len(counts.segments) and name not in cfg.DATASETS.TRAIN:
+            raise UserError(
+                f"{key}: {name} has {', '.join(unknown)}, but the model's classes are "
+                f"{', '.join(classes.names)}. Classes are matched by name"
+            )
         if unknown and not cfg.UDA.PROTOCOL:
             message = f"{name}: the model has no class for {', '.join(unknown)}; not learnt"
             log_once(message, logging.WARNING)
@@ -79,7 +90,8 @@ def _background_field(cfg: CfgNode, name: str, classes: Classes) -> Record:
         return {}
     stuff = [index for index, c in enumerate(classes) if not c.isthing]
     # An older checkpoint keeps the one stuff class that its source listed but never annotated.
-    if len(stuff) == 1 and all(map(dataset_has_background, cfg.DATASETS.TRAIN)):
+    sources = cfg.DATASETS.TRAIN
+    if len(stuff) == 1 and sources and all(map(dataset_has_background, sources)):
         log_once(f"{name}: unlabelled pixels are learnt as {classes[stuff[0]].name}")
         return {"background_category_id": stuff[0]}
     log_once(

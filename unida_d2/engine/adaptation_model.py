@@ -37,6 +37,8 @@ def check_streams(cfg: CfgNode, stages: Sequence[Stage]) -> None:
                 raise UserError(
                     f"UDA.METHODS: {name} needs the stream {missing[0]!r}, "
                     f"which the stage {stage.name} does not have"
+                    + ", since DATASETS.TRAIN is empty"
+                    * (not cfg.DATASETS.TRAIN)
                 )
 
 
@@ -97,14 +99,21 @@ class AdaptationModel(nn.Module):
             samples = stage.streams[stream].uncropped(self.policy.router_images)
             domains.add_domain(name, (sample.image for sample in samples), memory)
 
-        if not domains.names and SOURCE in stage.streams:
-            add(SOURCE, SOURCE)
         weights = network.shared_weights(), network.adaptable_weights()
         memory = self.policy.new_memory(network.new_memory, *weights)
+        if not domains.names and SOURCE in stage.streams:
+            add(SOURCE, SOURCE)
+        elif not domains.names and TARGET in stage.streams:
+            domains.add_source(stage.source_statistics.get("router"))
+            if memory is not None and not stage.source_statistics:
+                logger.warning(
+                    "MODEL.WEIGHTS has no statistics of its source, so the model will not "
+                    "recognise such pictures: predict them with --domain source"
+                )
         if domains.names and TARGET in stage.streams:
             add(stage.name, TARGET, memory)
         elif memory is not None:
-            raise UserError(f"a memory for {stage.name} needs the source and the target stream")
+            raise UserError(f"a memory for {stage.name} needs the target stream")
         if memory := domains.memory(stage.name):
             size = sum(weight.numel() for weight in memory.parameters())
             logger.info("The memory for %s has %d parameters", stage.name, size)

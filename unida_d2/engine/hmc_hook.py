@@ -14,6 +14,7 @@ from ..config.values import editable_copy
 from ..data.loading.loader import TrainLoader
 from ..data.loading.samples import SOURCE, TARGET, Batch
 from ..data.loading.stages import build_stages, stage_at
+from ..methods.base import without_source_methods
 from ..methods.self_training import SelfTraining
 from ..modeling import as_network
 from ..utils.errors import UserError
@@ -35,7 +36,9 @@ class HMCHook(HookBase):
         check_values(cfg)
         cfg = editable_copy(cfg)
         # The trainer loads the source itself, so it cannot be restyled.
-        cfg.UDA.METHODS = tuple(name for name in cfg.UDA.METHODS if name != "restyle")
+        cfg.UDA.METHODS = without_source_methods(cfg)
+        if cfg.UDA.TARGET_LABELS:
+            raise UserError("HMCHook does not read UDA.TARGET_LABELS: add them to DATASETS.TRAIN")
         kinds = list(method_classes(cfg).values())
         if len(kinds) != 1 or not issubclass(kinds[0], SelfTraining):
             raise UserError("HMCHook needs UDA.TARGETS, and only self_training in UDA.METHODS")

@@ -50,6 +50,8 @@ def identify_data(cfg: CfgNode, start: Checkpoint | None, resuming: bool = False
         "DATASETS.TRAIN": digest(map(labelled_digest, cfg.DATASETS.TRAIN)),
         "UDA.TARGETS": digest(of_targets),
     }
+    if cfg.UDA.TARGET_LABELS:
+        digests["UDA.TARGET_LABELS"] = digest(map(labelled_digest, cfg.UDA.TARGET_LABELS))
     return DataIdentity(domains, {name: x for name, x in known.items() if x}, digests)
 
 

@@ -11,6 +11,7 @@ from ..config import default_config
 from ..config.stock_keys import ignored_keys
 from ..data.check.verify import verify_datasets
 from ..data.loading.stages import Stage
+from ..data.target_labels import refuse_tested_pictures
 from ..evaluation.evaluator import PanopticEvaluator
 from ..modeling import Network
 from ..utils.errors import UserError
@@ -25,8 +26,10 @@ def check_data(cfg: CfgNode, evaluators: Sequence[object], training: bool = True
     pairs = zip(cfg.DATASETS.TEST, evaluators, strict=True)
     tests = [name for name, evaluator in pairs if isinstance(evaluator, PanopticEvaluator)]
     sources, targets = (cfg.DATASETS.TRAIN, cfg.UDA.TARGETS) if training else ((), ())
+    labelled = cfg.UDA.TARGET_LABELS
     if comm.is_main_process():
-        verify_datasets([*sources, *tests], targets)
+        verify_datasets([*sources, *(labelled if training else ()), *tests], targets)
+        refuse_tested_pictures(labelled, cfg.DATASETS.TEST)
     comm.synchronize()
 
 
@@ -54,6 +57,7 @@ def check_teacher(cfg: CfgNode, stages: Sequence[Stage], untrained: list[str] | 
     cause = "without MODEL.WEIGHTS the model is untrained"
     if untrained:
         cause = f"{cfg.MODEL.WEIGHTS} leaves {', '.join(untrained)} untrained"
-    raise UserError(
-        f"{cause}, so it cannot label a target: give the source some steps with UDA.SOURCE_ITERS"
-    )
+    advice = "give the source some steps with UDA.SOURCE_ITERS"
+    if not cfg.DATASETS.TRAIN:
+        advice = "DATASETS.TRAIN is empty, so name a labelled dataset, or a trained model"
+    raise UserError(f"{cause}, so it cannot label a target: {advice}")

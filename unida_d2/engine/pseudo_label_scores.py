@@ -1,6 +1,7 @@
 """Scores a model's pseudo-labels on a labelled set, before and after each stage of HMC."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import torch
 from tqdm import tqdm
@@ -34,12 +35,14 @@ def score_labels(
     """
     file, stored = run_folder.read_model(run)
     cfg = stored_config(stored)
-    cfg.UDA.TARGETS, cfg.UDA.SOURCE_ITERS = (dataset,), 0
+    cfg.UDA.TARGETS, cfg.UDA.SOURCE_ITERS, cfg.MODEL.WEIGHTS = (dataset,), 0, file
     apply_overrides(cfg, opts)
     check_values(cfg)
     records, stage = spread(labelled_records(dataset), count), build_stages(cfg)[-1]
+    stage = replace(stage, source_statistics=stored.get("source_statistics", {}))
     network = stored_network(file, stored, cfg).eval()
-    if not {c.key for c in source_classes(cfg)} <= {c.key for c in network.classes}:
+    known = {c.key for c in network.classes}
+    if cfg.DATASETS.TRAIN and not {c.key for c in source_classes(cfg)} <= known:
         raise UserError(f"{file}: it was trained on other classes than DATASETS.TRAIN's")
     method = SelfTraining(cfg, network).to(network.device)
     method.start_stage(network, stage)

@@ -20,10 +20,12 @@ from ..config.values import editable_copy, insert, same_value, set_key
 from ..continual.policy import default_memory_kind, has_targets_to_keep
 from ..data.catalog import dataset_path, datasets_named
 from ..data.source import source_classes
+from ..methods.base import without_source_methods
 from ..structures import Classes
 from ..utils.errors import UserError, log_once
 from .follow_data import follow_data
 from .identity import DataIdentity, identify_data
+from .stock_classes import stock_classes
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +76,8 @@ def resolve_config(
     has_sizes = start is not None
     if start and order_for_weights(Classes.from_coco(cfg.UDA.CLASSES), start) is None:
         start = None  # the model starts anew with other classes
+    if cfg.UDA.TARGETS and not cfg.DATASETS.TRAIN:
+        _leave_out_source(cfg)
     data = identify_data(cfg, start)
     _resolve_test_domains(cfg, data, start)
     _resolve_memory(cfg, list(data.domains.values()), stored_targets(start) if start else {})
@@ -96,14 +100,27 @@ def resolve_model(cfg: CfgNode, weights: Checkpoint, keys: tuple[str, ...]) -> C
     elif name.startswith(TIMM):
         _take_timm_input(cfg, name)
     cfg.OUTPUT_DIR = output_dir(cfg)
-    cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
-    listed = Classes.from_coco(cfg.UDA.CLASSES)
-    if cfg.DATASETS.TRAIN or not (classes := weight_classes(weights) or listed):
+    _make_paths_absolute(cfg)
+    listed, classes = Classes.from_coco(cfg.UDA.CLASSES), None
+    if not cfg.DATASETS.TRAIN:
+        classes = weight_classes(weights) or listed or stock_classes(cfg, weights)
+    if not classes:
         classes = source_classes(cfg)
         classes = classes.ordered_like(listed) or classes
     cfg.UDA.CLASSES = (order_for_weights(classes, weights) or classes).to_coco()
     check_values(cfg)
     return cfg
+
+
+def _make_paths_absolute(cfg: CfgNode) -> None:
+    cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
+    cfg.UDA.TARGET_LABELS = tuple(map(dataset_path, cfg.UDA.TARGET_LABELS))
+
+
+def _leave_out_source(cfg: CfgNode) -> None:
+    log_once(f"DATASETS.TRAIN is empty, so {cfg.MODEL.WEIGHTS} adapts without its source")
+    cfg.UDA.METHODS = without_source_methods(cfg)
+    cfg.UDA.SOURCE_ITERS = max(cfg.UDA.SOURCE_ITERS, 0)
 
 
 def fit_to_weights(cfg: CfgNode) -> CfgNode:
@@ -127,13 +144,15 @@ def _resumed_config(cfg: CfgNode, resumed: Checkpoint) -> tuple[CfgNode, list[st
         "UDA.TILES.SIZE": -1,
     }
     unchanged |= {key for key, value in automatic.items() if given[key] == value}
+    if not stored.DATASETS.TRAIN and same_value(without_source_methods(cfg), stored.UDA.METHODS):
+        unchanged.add("UDA.METHODS")
     unchanged |= {"SOLVER.LR_SCHEDULER_NAME", "UDA.CLASSES"}
     changed = _take_stored(cfg, flatten(stored), "the checkpoint", unchanged)
     cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS = output_dir(cfg), stored.MODEL.WEIGHTS
     paths = resumed.get("trainer", {}).get("paths", {})
     for node, key in ((cfg.UDA, "TARGETS"), (cfg.DATASETS, "TEST")):
         node[key] = tuple(_found_from_here(name, paths) for name in node[key])
-    cfg.DATASETS.TRAIN = tuple(map(dataset_path, cfg.DATASETS.TRAIN))
+    _make_paths_absolute(cfg)
     return cfg, changed
 
 
@@ -208,7 +227,8 @@ def check_resumable(file: str, stored: Checkpoint, resolved: Resolved) -> None:
         old["DATASETS.TRAIN"] = tuple(map(dataset_path, old["DATASETS.TRAIN"]))
         same_data = {k: same_value(old[k], flatten(cfg)[k]) for k in resolved.data.digests}
     else:
-        same_data = {key: digests[key] == new for key, new in resolved.data.digests.items()}
+        new = resolved.data.digests
+        same_data = {key: digests.get(key) == new.get(key) for key in digests | new}
     for key in (key for key, same in same_data.items() if not same):
         raise UserError(f"{file}: cannot resume, since the files of {key} have changed; {advice}")
     fixed = {"SEED", "UDA.SOLVER.OPTIMIZER", "UDA.METHODS", "UDA.PROTOCOL", *_INPUT_KEYS}

@@ -52,6 +52,7 @@ from .adaptation_model import AdaptationModel, check_streams, method_classes
 from .preflight import check_data, check_keys, check_teacher
 from .resolve import check_resumable, fit_to_weights, output_dir, resolve_config
 from .scoring import verify
+from .source_statistics import inherited_statistics, measure_source
 from .testing import test_on_dataset, test_records
 from .train_loop import TrainLoop
 
@@ -89,7 +90,14 @@ class Trainer(DefaultTrainer):
         ours = isinstance(data_loader, TrainLoader)
         stages = data_loader.stages if ours else self.build_stages(cfg)
         domains = self._resolved.data.domains
-        self.stages = [replace(x, target=domains.get(x.name, x.target)) for x in stages]
+        self._source_digest = self._resolved.data.digests["DATASETS.TRAIN"]
+        self.source_statistics = inherited_statistics(cfg, resumed or weights, self._source_digest)
+        self.stages = [
+            replace(
+                x, target=domains.get(x.name, x.target), source_statistics=self.source_statistics
+            )
+            for x in stages
+        ]
         check_streams(cfg, self.stages)
         check_data(cfg, [self.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST])
 
@@ -290,9 +298,12 @@ class Trainer(DefaultTrainer):
 
     def before_step(self) -> None:
         """Seed the step, and start a stage if one is due, before any hook runs."""
+        stage = stage_at(self.stages, self.iter)
+        if self.iter == stage.steps[-1] and not self.source_statistics:
+            measured = measure_source(self.cfg, self.model, stage, self._source_digest)
+            self.source_statistics = measured
         seeds = np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()])
         _seed(int(seeds.generate_state(1)[0]))
-        stage = stage_at(self.stages, self.iter)
         if self.iter == stage.steps.start:
             self.adaptation.start_stage(stage)
             built_already = stage is self.stage and not stage.target
@@ -341,6 +352,7 @@ class Trainer(DefaultTrainer):
             "stage": self.stage.name,
             "fingerprints": self._resolved.data.fingerprints,
             "history": self.history,
+            "source_statistics": self.source_statistics,
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -29,6 +29,8 @@ class Method(nn.Module):
 
     makes_pseudo_labels = False  # if true, it needs a trained network, and excludes others that do
     runs_on_source = False  # if true, it is called in the source stage too
+    # If true, self-training first waits for its effect, and a run without a source leaves it out.
+    only_changes_source = False
 
     @configurable
     def __init__(self) -> None:
@@ -103,6 +105,11 @@ class Method(nn.Module):
             if isinstance(child, Network):
                 child.eval()
         return self
+
+
+def without_source_methods(cfg: CfgNode) -> tuple[str, ...]:
+    """Return `UDA.METHODS` without those that only change the source's images."""
+    return tuple(x for x in cfg.UDA.METHODS if not METHOD_REGISTRY.get(x).only_changes_source)
 
 
 def target_losses(batch: Batch, outputs: Outputs, weight: float = 1.0) -> Losses:

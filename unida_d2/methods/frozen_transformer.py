@@ -33,6 +33,7 @@ class FrozenTransformer:
     @configurable
     def __init__(self, *, model_name: str, max_patches: int, precision: str, device: str) -> None:
         """`UDA.HMC.FROZEN` explains the arguments."""
+        self.name = model_name
         self.model = model = _load(model_name, device)
         self.max_patches, self.precision, self.device = max_patches, precision, torch.device(device)
         self.width, self.depth = model.embed_dim, len(model.blocks)

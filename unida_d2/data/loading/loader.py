@@ -26,7 +26,7 @@ class TrainLoader(Dataset[Batch]):
         self.rank, self.world_size = comm.get_rank(), comm.get_world_size()
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         for stage in reversed(stages):
-            parts = self.world_size * sum(stream.weight for stream in stage.streams.values())
+            parts = self.world_size * _shares(stage)
             if not parts:
                 raise UserError(f"the stage {stage.name} has no stream to draw a batch from")
             if self.batch_size % parts:
@@ -43,7 +43,7 @@ class TrainLoader(Dataset[Batch]):
 
     def counts(self, stage: Stage) -> dict[str, int]:
         """Return how many images each stream has in a batch, over all ranks."""
-        unit = self.batch_size // sum(stream.weight for stream in stage.streams.values())
+        unit = self.batch_size // _shares(stage)
         return {name: unit * x.weight for name, x in stage.streams.items() if x.weight}
 
     def __getitem__(self, step: int) -> Batch:
@@ -54,6 +54,10 @@ class TrainLoader(Dataset[Batch]):
             seed, stream = (self.seed, stage.steps.start), stage.streams[name]
             samples[name] = [stream.draw(seed, first + slot, total) for slot in slots]
         return Batch(samples, stage.target, step)
+
+
+def _shares(stage: Stage) -> int:
+    return sum(stream.weight for stream in stage.streams.values() if not stream.extra)
 
 
 def batches_from(

@@ -17,6 +17,7 @@ from .augmentation import View, Views
 from .tiled_pictures import PictureCache, Tile, TiledPicture
 
 SOURCE, TARGET = "source", "target"  # the names of the two usual streams
+TARGET_LABELS = "target_labels"  # the stream of `UDA.TARGET_LABELS`
 
 
 @dataclass

@@ -24,6 +24,7 @@ class Stream:
     rare_class_share: float = 0.0
     colour_share: float = 0.0
     colour_strength: float = 0.5
+    extra: bool = False  # its crops come on top of `SOLVER.IMS_PER_BATCH`
 
     def draw(self, seed: tuple[int, ...], position: int, total: int) -> Sample:
         """Return the crop at `position` of the `total` that a stage draws with this `seed`."""

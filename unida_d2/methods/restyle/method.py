@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 class Restyle(Method):
     """Source labels are true in any look, so this works where the teacher sees nothing."""
 
+    only_changes_source = True
     chosen: Tensor  # the look's position in `LOOKS`, and whether it has grain
 
     @configurable

@@ -1,6 +1,7 @@
 """HMC as `UDA.HMC` configures it: where features and centroids come from."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,18 +10,22 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ...data.loading.samples import SOURCE, TARGET, Sample
+from ...data.loading.samples import SOURCE, TARGET, TARGET_LABELS, Sample
 from ...data.loading.stages import Stage
+from ...data.loading.streams import Stream
 from ...hmc import STAGES, Centroids, Evidence, Rules, calibration_steps, class_examples
 from ...hmc.centroids import DISTANCES, Examples
 from ...modeling import Network
 from ...structures import PanopticLabel
 from ...utils import distributed
-from ...utils.errors import check_choice
+from ...utils.errors import check_choice, log_once
 from ..pseudo_labels import TeacherPrediction
 from .frozen_features import FrozenFeatures
 
 _PROJECTION_IMAGES = 6  # per domain; each has far more patches than there are channels
+_LABELLED_SHARE = 0.5  # of a centroid, for its class's mean in `UDA.TARGET_LABELS`
+
+Predict = Callable[[Sample], TeacherPrediction]
 
 
 @dataclass(frozen=True)
@@ -102,34 +107,77 @@ class Calibrator(nn.Module):
             "fill_max_thing_prob": keys.FILL_MAX_THING_PROB,
         }
 
-    def start(self, stage: Stage, predict: Callable[[Sample], TeacherPrediction]) -> None:
+    def start(self, stage: Stage, predict: Predict) -> None:
         """Compute the first centroids for a new target (Eq. 5)."""
+        streams, origin = stage.streams, self.centroids_from
+        if origin in streams or not self._load_source(stage.source_statistics):
+            origin = origin if origin in streams else TARGET
+            self._fit_features([streams[name] for name in (SOURCE, TARGET) if name in streams])
+            mean = self._start_centroids(streams[origin], predict)
+        else:
+            mean = self.centroids.counts @ self.centroids.means / self.centroids.counts.sum()
+        if origin == SOURCE and self.shift_centroids:
+            of_target = [x.mean((1, 2)) for _, x in self._read(streams[TARGET], predict)]
+            self.centroids.means += self._mean(of_target) - mean
+        if TARGET_LABELS in streams:
+            found = [self._examples(*x) for x in self._read(streams[TARGET_LABELS], predict)]
+            nothing = self.centroids.means[:0], self.isthing[:0].long()  # for a rank without any
+            vectors, classes = map(torch.cat, zip(nothing, *found, strict=True))
+            self.centroids.update(vectors, classes, 1 - _LABELLED_SHARE)
+
+    def measure_source(self, source: Stream) -> dict[str, dict[str, Tensor]]:
+        """Return what `start` needs in place of the source, by the settings that it holds for."""
+        self._fit_features([source])
+        self._start_centroids(source, None)
+        return {self._settings(): {key: value.cpu() for key, value in self.state_dict().items()}}
+
+    def _settings(self) -> str:
+        return f"{self.frozen.settings} {self.rules.pool_features}" if self.frozen else ""
+
+    def _load_source(self, statistics: Mapping[str, Any]) -> bool:
+        """Take the projection and the centroids from a checkpoint's, if those fit."""
+        state = statistics.get("centroids", {}).get(self._settings())
+        if not (state and self.frozen):
+            log_once(
+                "MODEL.WEIGHTS has no class statistics for these UDA.HMC features, so HMC takes "
+                "its centroids from the model's own predictions, and corrects less",
+                logging.WARNING,
+            )
+            return False
+        self.load_state_dict(state)
+        self.frozen.clear_cache()
+        return True
+
+    def _fit_features(self, streams: Sequence[Stream]) -> None:
         if self.frozen:
-            streams = [stage.streams[name] for name in (SOURCE, TARGET) if name in stage.streams]
             self.frozen.fit(x.image for each in streams for x in each.uncropped(_PROJECTION_IMAGES))
             distributed.broadcast(self.frozen.buffers())
 
-        def labels_and_features(name: str) -> Iterator[tuple[PanopticLabel, Tensor]]:
-            for sample in stage.streams[name].uncropped(self.centroid_images, shard=True):
-                if sample.label is not None and self.frozen:
-                    yield sample.label, self.frozen(sample.image)
-                else:
-                    prediction = predict(sample)
-                    label = prediction.label if sample.label is None else sample.label
-                    yield label, self._features(prediction, sample)
+    def _start_centroids(self, stream: Stream, predict: Predict | None) -> Tensor:
+        """Return the mean of the features."""
+        means: list[Tensor] = []
 
         def examples() -> Iterator[Examples]:
-            for label, features in labels_and_features(self.centroids_from):
+            for label, features in self._read(stream, predict):
                 means.append(features.mean((1, 2)))
-                yield self._examples(label.to(features.device), features)
+                yield self._examples(label, features)
 
-        means: list[Tensor] = []
-        self.centroids.start(
-            tqdm(examples(), "starting HMC's centroids", leave=False, disable=None)
-        )
-        if self.centroids_from == SOURCE and self.shift_centroids:
-            of_target = [features.mean((1, 2)) for _, features in labels_and_features(TARGET)]
-            self.centroids.means += self._mean(of_target) - self._mean(means)
+        self.centroids.start(tqdm(examples(), "measuring the classes", leave=False, disable=None))
+        return self._mean(means)
+
+    def _read(
+        self, stream: Stream, predict: Predict | None
+    ) -> Iterator[tuple[PanopticLabel, Tensor]]:
+        """Yield this rank's labels, which are the teacher's where there are none, and features."""
+        for sample in stream.uncropped(self.centroid_images, shard=True):
+            if sample.label is not None and self.frozen:
+                label, features = sample.label, self.frozen(sample.image)
+            else:
+                assert predict is not None
+                prediction = predict(sample)
+                label = prediction.label if sample.label is None else sample.label
+                features = self._features(prediction, sample)
+            yield label.to(features.device), features
 
     def _mean(self, vectors: list[Tensor]) -> Tensor:
         """Return the mean over all ranks, some of which may have no vector."""

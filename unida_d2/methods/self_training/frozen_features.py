@@ -60,7 +60,16 @@ class FrozenFeatures(nn.Module):
         self.components.copy_(
             torch.linalg.eigh((vectors.T @ vectors).double())[1][:, -self.width :]
         )
+        self.clear_cache()
+
+    def clear_cache(self) -> None:
         self.cache, self.cached_bytes = {}, 0
+
+    @property
+    def settings(self) -> str:
+        """What statistics of these features are valid for."""
+        transformer = self.transformer
+        return str([transformer.name, sorted(set(self.blocks)), self.patch_pixels, self.width])
 
     def forward(self, image: Tensor, key: str = "", keep: bool = False) -> Tensor:
         """Return (D, h, w) features of a (3, H, W) RGB image. `keep` caches them under `key`."""

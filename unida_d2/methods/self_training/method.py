@@ -9,17 +9,17 @@ import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
-from ...data.loading.samples import SOURCE, TARGET, Batch, Sample
+from ...data.loading.samples import SOURCE, TARGET, TARGET_LABELS, Batch, Sample
 from ...data.loading.stages import Stage
 from ...modeling import Network
 from ...structures import PanopticLabel
 from ..averaging import Averaging
-from ..base import METHOD_REGISTRY, Losses, Outputs, target_losses
+from ..base import METHOD_REGISTRY, Losses, Outputs, target_losses, without_source_methods
 from ..pseudo_labels import TeacherPrediction, confident_part, predict_pseudo_labels
 from .calibrator import Calibration, Calibrator
 from .confidence import MaskWeights
 from .health import STRIDE, agreement, calibration_metrics, label_metrics
-from .pasting import paste_source
+from .pasting import paste_source, paste_things
 from .readiness import CHECKS, Readiness
 
 
@@ -43,11 +43,13 @@ class SelfTraining(Averaging):
         point_threshold: float = 0.0,
         paste_share: float = 0.0,
         max_wait: float = 0.0,
+        paste_labelled_share: float = 0.0,
     ) -> None:
         """`UDA.SELF_TRAINING` explains the arguments. Without a `calibrator` there is no HMC."""
         super().__init__(network=network, ema_span=ema_span)
         self.score_threshold, self.weight = score_threshold, weight
         self.point_threshold, self.paste_share = point_threshold, paste_share
+        self.paste_labelled_share = paste_labelled_share
         self.register_buffer("isthing", torch.tensor(network.classes.isthing), persistent=False)
         self.register_buffer("dense_channels", network.dense_channels().clone(), persistent=False)
         self.calibrator = calibrator
@@ -58,6 +60,7 @@ class SelfTraining(Averaging):
     @classmethod
     def from_config(cls, cfg: CfgNode, network: Network) -> dict[str, Any]:
         keys = cfg.UDA.SELF_TRAINING
+        waits = cfg.UDA.TARGET_LABELS or len(without_source_methods(cfg)) < len(cfg.UDA.METHODS)
         return super().from_config(cfg, network) | {
             "calibrator": Calibrator(cfg, network) if cfg.UDA.HMC.STAGES else None,
             "score_threshold": keys.THRESHOLD,
@@ -65,14 +68,15 @@ class SelfTraining(Averaging):
             "confidence_weights": keys.CONFIDENCE_WEIGHTS,
             "point_threshold": keys.POINT_THRESHOLD,
             "paste_share": keys.PASTE_SHARE,
-            "max_wait": keys.MAX_WAIT if "restyle" in cfg.UDA.METHODS else 0.0,
+            "max_wait": keys.MAX_WAIT if waits else 0.0,
+            "paste_labelled_share": keys.PASTE_LABELLED_SHARE,
         }
 
     @classmethod
     def required_streams(cls, cfg: CfgNode) -> set[str]:
         source_centroids = cfg.UDA.HMC.STAGES and cfg.UDA.HMC.CENTROIDS_FROM == SOURCE
         pastes = cfg.UDA.SELF_TRAINING.PASTE_SHARE
-        return {SOURCE, TARGET} if source_centroids or pastes else {TARGET}
+        return {SOURCE, TARGET} if (source_centroids and cfg.DATASETS.TRAIN) or pastes else {TARGET}
 
     def start_stage(self, network: Network, stage: Stage) -> None:
         super().start_stage(network, stage)
@@ -122,6 +126,9 @@ class SelfTraining(Averaging):
         if self.paste_share:
             pairs = zip(cycle(batch.samples[SOURCE]), samples)
             samples = [paste_source(*pair, self.paste_share, self.isthing) for pair in pairs]
+        if self.paste_labelled_share and TARGET_LABELS in batch.samples:
+            pairs = zip(cycle(batch.samples[TARGET_LABELS]), samples)
+            samples = [paste_things(*x, self.paste_labelled_share, self.isthing) for x in pairs]
         return batch.with_samples(TARGET, samples)
 
     def streams_to_run(self, batch: Batch) -> Collection[str]:

@@ -1,4 +1,4 @@
-"""Pastes source segments onto a target crop."""
+"""Pastes labelled segments onto a target crop."""
 
 import math
 from dataclasses import replace
@@ -23,6 +23,13 @@ def paste_source(source: Sample, target: Sample, share: float, isthing: Tensor) 
     image = torch.where(top.ids != UNKNOWN, F.pad(source.image, margins), target.image)
     label = _lay_over(target.label, top.to(target.label.ids.device))
     return replace(target, image=image, label=label.merge_stuff(isthing))
+
+
+def paste_things(labelled: Sample, target: Sample, share: float, isthing: Tensor) -> Sample:
+    """Like `paste_source`, for things alone, so that the target's scene stays whole."""
+    assert labelled.label is not None
+    things = labelled.label.select(isthing.cpu()[labelled.label.classes])
+    return paste_source(replace(labelled, label=things), target, share, isthing)
 
 
 def _lay_over(under: PanopticLabel, top: PanopticLabel) -> PanopticLabel:

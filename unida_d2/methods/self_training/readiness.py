@@ -1,4 +1,7 @@
-"""Holds self-training back while the model is still learning the restyled source."""
+"""Holds self-training back while the model is still learning the target from true labels.
+
+Those are of the restyled source, or of a few target pictures.
+"""
 
 import logging
 
@@ -31,7 +34,8 @@ class Readiness(nn.Module):
 
     def start(self, stage: Stage) -> None:
         self.steps.zero_()
-        self.ready.fill_(int(self.longest_share * len(stage.steps)) < 1)
+        has_labels = any(stream.labelled for stream in stage.streams.values())
+        self.ready.fill_(int(self.longest_share * len(stage.steps)) < 1 or not has_labels)
 
     def finish_step(self, teacher: Network, student: Network, stage: Stage) -> None:
         passed = int(self.steps.add_(1))
