@@ -4,6 +4,8 @@ _BASE_: resnet18_queries.yaml
 MODEL:
   UNIDAFORMER:
     HEAD: centers
+    CENTERS:
+      BACKBONE_CLASSIFIER: True
 UDA:
   METHODS: ("restyle", "self_training")
   # The teacher is better at rare and small things than HMC's features, so HMC changes less.

@@ -29,13 +29,14 @@ from .outlines import enlarge_ids
 
 @HEAD_REGISTRY.register(name="centers")
 class CentersHead(Head):
-    class_layers = ("dense_classifier",)
+    backbone_classifier: nn.Conv2d | None
 
     @configurable
     def __init__(
         self,
         *,
         width: int,
+        backbone_classifier: bool = False,
         loss: CentersLoss | None = None,
         rules: GroupingRules | None = None,
         **kwargs: Any,
@@ -45,6 +46,11 @@ class CentersHead(Head):
         self.feature_width = self.memory_width = width
         self.laterals, self.smoothers = fpn_layers(self.channels, width)
         self.dense_classifier = nn.Conv2d(width, self.num_classes, 1)
+        self.class_layers, self.backbone_classifier = ("dense_classifier",), None
+        if backbone_classifier:
+            self.class_layers += ("backbone_classifier",)
+            self.backbone_classifier = nn.Conv2d(self.channels[2], self.num_classes, 1, bias=False)
+            nn.init.zeros_(self.backbone_classifier.weight)
         self.thing_features = conv_norm(width, width // 2, 3)
         self.thing_predictor = nn.Conv2d(width // 2, THING_CHANNELS, 1)
 
@@ -52,6 +58,7 @@ class CentersHead(Head):
     def from_config(cls, cfg: CfgNode, backbone: Backbone, classes: Classes) -> dict[str, Any]:
         return super().from_config(cfg, backbone, classes) | {
             "width": cfg.MODEL.UNIDAFORMER.WIDTH,
+            "backbone_classifier": cfg.MODEL.UNIDAFORMER.CENTERS.BACKBONE_CLASSIFIER,
             "loss": CentersLoss.from_config(cfg),
             "rules": GroupingRules.from_config(cfg),
         }
@@ -59,20 +66,27 @@ class CentersHead(Head):
     def _features(self, maps: Sequence[Tensor]) -> Tensor:
         return top_down(maps, self.laterals, self.smoothers, "bilinear")[0]
 
+    def _classify(self, features: Tensor, maps: Sequence[Tensor]) -> Tensor:
+        logits: Tensor = self.dense_classifier(features)
+        if self.backbone_classifier is None:
+            return logits
+        coarse = self.backbone_classifier(maps[2])
+        return logits + F.interpolate(coarse, scale_factor=4, mode="bilinear")
+
     def forward(
         self, maps: Sequence[Tensor], sizes: Sequence[Size], memory: Memory | None
     ) -> HeadOutput:
         features = self._features(maps)
         if memory is not None:
             features = features + memory(features)
-        logits = self.dense_classifier(features)
+        logits = self._classify(features, maps)
         things = F.relu(self.thing_features(features), inplace=True)
         cells = torch.cat([logits, self.thing_predictor(things)], 1).float()
         images = [CellMaps(*parts) for parts in zip(sizes, cells, strict=True)]
         return HeadOutput(images, features, logits)
 
     def dense_logits(self, maps: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
-        return self.dense_classifier(self._features(maps))
+        return self._classify(self._features(maps), maps)
 
     def losses(
         self, images: Sequence[CellMaps], labels: Sequence[PanopticLabel]
