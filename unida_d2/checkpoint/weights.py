@@ -125,10 +125,11 @@ def load_weights(weights: str, network: Network, data: Checkpoint | None = None)
                 f"{', '.join(memories)} would be lost. To start without them, give that run's "
                 "model_source.pth, or the weights that it started from"
             )
-        kept = {k: v for k, v in data["model"].items() if not k.startswith("domains.")}
+        dropped = ("domains.", *class_layers)
+        kept = {k: v for k, v in data["model"].items() if not k.startswith(dropped)}
         new = {k: v for k, v in network.state_dict().items() if k.startswith(class_layers)}
         load_state(weights, network, kept | new, [])
-        untrained = list(network.class_layers)
+        untrained = [n for n in network.class_layers if any(k.startswith(f"{n}.") for k in new)]
     if others := [name for name in untrained if name not in network.class_layers]:
         logger.info("%s has no weights for %s: they start afresh", weights, ", ".join(others))
     if layers := [name for name in untrained if name in network.class_layers]:

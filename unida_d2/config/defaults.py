@@ -82,7 +82,7 @@ def _network_keys() -> CfgNode:
 
     net.CENTERS = CfgNode()
     # Add class logits from the backbone's stride-16 map. Through the narrow FPN alone, rare classes
-    # take thousands of steps to appear.
+    # take thousands of steps to appear. A model of two classes, background included, does without.
     net.CENTERS.BACKBONE_CLASSIFIER = False
     # A stuff class becomes a segment if its mean probability on its own pixels is this high.
     net.CENTERS.STUFF_THRESHOLD = 0.6

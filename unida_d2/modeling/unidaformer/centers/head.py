@@ -29,6 +29,7 @@ from .outlines import enlarge_ids
 
 @HEAD_REGISTRY.register(name="centers")
 class CentersHead(Head):
+    class_layers = ("dense_classifier", "backbone_classifier")
     backbone_classifier: nn.Conv2d | None
 
     @configurable
@@ -46,9 +47,8 @@ class CentersHead(Head):
         self.feature_width = self.memory_width = width
         self.laterals, self.smoothers = fpn_layers(self.channels, width)
         self.dense_classifier = nn.Conv2d(width, self.num_classes, 1)
-        self.class_layers, self.backbone_classifier = ("dense_classifier",), None
-        if backbone_classifier:
-            self.class_layers += ("backbone_classifier",)
+        self.backbone_classifier = None
+        if backbone_classifier and self.num_classes > 2:
             self.backbone_classifier = nn.Conv2d(self.channels[2], self.num_classes, 1, bias=False)
             nn.init.zeros_(self.backbone_classifier.weight)
         self.thing_features = conv_norm(width, width // 2, 3)
