@@ -50,6 +50,7 @@ def test_train_net_runs_from_any_folder(data, tmp_path):
         ("SOLVER.MAX_ITER", 0, "SOLVER.MAX_ITER must be"),
         ("MODEL.WEIGHTS", "gone.pth", "gone.pth: no such checkpoint"),
         ("MODEL.DEVICE", "tpu7", "MODEL.DEVICE"),
+        ("MODEL.DEVICE", "mps", "mps has no float64"),
         ("MODEL.META_ARCHITECTURE", "RetinaNet", "MODEL.META_ARCHITECTURE"),
     ],
 )

@@ -10,12 +10,13 @@ from ..inference.outputs import FORMS
 from ..inference.predictor import Predictor
 from ..utils.errors import UserError
 from .console import log_to_console
+from .out_of_memory import out_of_memory
 
 logger = logging.getLogger(__name__)
 
 
 def run(args: Namespace) -> None:
-    with log_to_console():
+    with log_to_console(), out_of_memory("pass --batch-size 1, or --device cpu"):
         inputs = find_inputs(args.images, args.ids_from)
         check_output_folder(args.output)
         predictor = Predictor.from_run(

@@ -20,6 +20,7 @@ from ..evaluation.results import Results
 from ..report.page import FILE as REPORT
 from .console import log_to_console, log_to_file
 from .imports import import_files
+from .out_of_memory import out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +34,13 @@ def run(args: Namespace) -> None:
 def _run_in_process(cfg: CfgNode, args: Namespace) -> None:
     import_files(args.imports)
     if not args.eval_only:
-        train(cfg, args.resume)
+        with out_of_memory(
+            "run fewer images at once with UDA.IMS_PER_PASS 2, or lower INPUT.CROP.SIZE. "
+            "--resume goes on from the last checkpoint"
+        ):
+            train(cfg, args.resume)
         return
-    with log_to_console(comm.is_main_process()):
+    with log_to_console(comm.is_main_process()), out_of_memory("lower INPUT.MIN_SIZE_TEST"):
         evaluate(cfg, args.resume, log_to_file)
 
 

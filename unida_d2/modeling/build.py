@@ -24,6 +24,8 @@ def build_network(cfg: CfgNode, classes: Classes | None = None) -> Network:
     }
     check_choice("MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, builders, IMPORT_HINT)
     InputSpec.from_config(cfg)  # refuses bad values before a stock constructor asserts on them
+    if cfg.MODEL.DEVICE.startswith("mps"):
+        raise UserError("MODEL.DEVICE: mps has no float64, which this package needs; use cpu")
     if classes is not None:
         cfg = cfg.clone()
         cfg.defrost()

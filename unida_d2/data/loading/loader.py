@@ -1,5 +1,7 @@
 """Training batches. Each depends on the seed and its step alone, so a run can resume anywhere."""
 
+import logging
+import math
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, dropwhile, islice
@@ -9,7 +11,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch.utils.data import Dataset
 
-from ...utils.errors import UserError
+from ...utils.errors import UserError, log_once
 from .mapper import sample_from_dict
 from .samples import SOURCE, Batch
 from .stages import Stage, stage_at
@@ -26,14 +28,23 @@ class TrainLoader(Dataset[Batch]):
         self.rank, self.world_size = comm.get_rank(), comm.get_world_size()
         self.batch_size = cfg.SOLVER.IMS_PER_BATCH
         for stage in reversed(stages):
-            parts = self.world_size * _shares(stage)
-            if not parts:
+            if not (parts := _shares(stage)):
                 raise UserError(f"the stage {stage.name} has no stream to draw a batch from")
             if self.batch_size % parts:
                 raise UserError(
                     f"SOLVER.IMS_PER_BATCH ({self.batch_size}) must be a multiple of {parts}, "
-                    "to be shared among the domains and devices"
+                    "to be shared among the domains"
                 )
+            if (size := self._unit(stage) * parts) > self.batch_size:
+                log_once(
+                    f"SOLVER.IMS_PER_BATCH is raised from {self.batch_size} to {size} in the stage "
+                    f"{stage.name}, so that {self.world_size} devices get equal parts",
+                    logging.WARNING,
+                )
+
+    def _unit(self, stage: Stage) -> int:
+        """Return the images of a stream of weight 1, over all ranks."""
+        return math.ceil(self.batch_size / _shares(stage) / self.world_size) * self.world_size
 
     def __iter__(self) -> Iterator[Batch]:
         return self.from_step(0)
@@ -43,7 +54,7 @@ class TrainLoader(Dataset[Batch]):
 
     def counts(self, stage: Stage) -> dict[str, int]:
         """Return how many images each stream has in a batch, over all ranks."""
-        unit = self.batch_size // _shares(stage)
+        unit = self._unit(stage)
         return {name: unit * x.weight for name, x in stage.streams.items() if x.weight}
 
     def __getitem__(self, step: int) -> Batch:

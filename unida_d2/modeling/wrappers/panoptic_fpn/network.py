@@ -24,6 +24,7 @@ from ....utils.errors import UserError, as_user_error
 from ...pixel_logits import channel_probabilities, most_likely, pixel_loss
 from ...traced import OnnxModule
 from ..base import WRAPPER_REGISTRY, Wrapper
+from ..deformable import protect_deformable_convolutions
 from .boxes import Features, detect
 from .instances import Anchors, Truth, roi_losses
 
@@ -82,6 +83,7 @@ class PanopticFPNNetwork(Wrapper):
                 "PanopticFPN is adapted with Detectron2's RPN, standard or cascade ROI heads with "
                 "MODEL.MASK_ON, and its mask and semantic heads"
             )
+        protect_deformable_convolutions(self)
         isthing = torch.tensor(self.classes.isthing)
         self.register_buffer("thing_numbers", isthing.cumsum(0) * isthing - 1, persistent=False)
         self.register_buffer("channels", (~isthing).cumsum(0) * ~isthing, persistent=False)
