@@ -15,12 +15,14 @@ from benchmarks.runner import Runner
 from benchmarks.tables.common import Table
 from benchmarks.tables.continual import continual, semantic
 from benchmarks.tables.detr import detr
+from benchmarks.tables.few_labels import few_labels
 from benchmarks.tables.shifts import SHIFTS, shifts, steps
 from benchmarks.tables.single import best, methods, parts, single, stages
 
 TABLES: dict[str, Callable[[Runner], Table]] = {
     "shifts": shifts,
     "steps": steps,
+    "few_labels": few_labels,
     "single": single,
     "best": best,
     "methods": methods,
@@ -42,7 +44,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/accuracy"))
     parser.add_argument("--jobs", type=int, default=2, help="runs at once; they share the cores")
     parser.add_argument("--seeds", type=int, default=1, help="for `shifts` and `best`")
-    which = "for `shifts` and `steps`"
+    which = "for `shifts`, `steps` and `few_labels`"
     parser.add_argument(
         "--recipe", choices=("small", "resnet18", "base"), default="small", help=which
     )

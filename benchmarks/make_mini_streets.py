@@ -127,6 +127,7 @@ def main() -> None:
     splits = defaultdict(list)
     for split, name in map(str.split, SPLITS.read_text().splitlines()):
         splits[split].append(name)
+    splits["kitti_labelled"] = splits["kitti_train"]  # for the table of few labels
     weathers: dict[str, Weather] = {"fog": fog, "night": night}
     for split, names in splits.items():
         print(f"{split}: {len(names)} frames")

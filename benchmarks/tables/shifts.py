@@ -28,6 +28,7 @@ METHODS: dict[str, Settings] = {
     "FDA": {"UDA.METHODS": ("fda", "averaging"), "UDA.STOP_ON_COLLAPSE": False},
     "restyling": {"UDA.METHODS": ("restyle", "averaging"), "UDA.STOP_ON_COLLAPSE": False},
     "ours": {},
+    "without the source": {"DATASETS.TRAIN": ()},
 }
 
 
@@ -61,11 +62,11 @@ def folder(domain: str, use: str) -> Path:
     return datasets_root() / f"{domain}_{use}"
 
 
-def _chosen(run: Runner) -> dict[str, Shift]:
+def chosen(run: Runner) -> dict[str, Shift]:
     return {name: SHIFTS[name] for name in run.shifts}
 
 
-def _sources(run: Runner) -> dict[str, Finished]:
+def source_models(run: Runner) -> dict[str, Finished]:
     jobs = {
         f"{run.recipe}_{Path(source).name}": (
             f"../{run.recipe}",
@@ -75,23 +76,27 @@ def _sources(run: Runner) -> dict[str, Finished]:
                 "SOLVER.MAX_ITER": SOURCE_STEPS[source],
             },
         )
-        for source in dict.fromkeys(shift.source for shift in _chosen(run).values())
+        for source in dict.fromkeys(shift.source for shift in chosen(run).values())
     }
     done = run.all(jobs)
-    return {x.source: done[f"{run.recipe}_{Path(x.source).name}"] for x in _chosen(run).values()}
+    return {x.source: done[f"{run.recipe}_{Path(x.source).name}"] for x in chosen(run).values()}
+
+
+def adaptation(shift: Shift, source: Finished) -> dict[str, object]:
+    return source.weights | {
+        "DATASETS.TRAIN": folder(shift.source, "train"),
+        "DATASETS.TEST": () if shift.coarse else folder(shift.target, "val"),
+        "UDA.TARGETS": folder(shift.target, "train"),
+        "UDA.SOURCE_ITERS": 0,
+        "SOLVER.MAX_ITER": STEPS,
+    }
 
 
 def compare(run: Runner, variants: Mapping[str, Settings], supervised: bool = False) -> Table:
     """Return each variant's score on each chosen shift, from one source model per source."""
-    sources, jobs, cells = _sources(run), {}, {}
-    for name, shift in _chosen(run).items():
-        common = sources[shift.source].weights | {
-            "DATASETS.TRAIN": folder(shift.source, "train"),
-            "DATASETS.TEST": () if shift.coarse else folder(shift.target, "val"),
-            "UDA.TARGETS": folder(shift.target, "train"),
-            "UDA.SOURCE_ITERS": 0,
-            "SOLVER.MAX_ITER": STEPS,
-        }
+    sources, jobs, cells = source_models(run), {}, {}
+    for name, shift in chosen(run).items():
+        common = adaptation(shift, sources[shift.source])
         columns, labelled = dict(variants), folder(shift.target, "labelled")
         if supervised and labelled.is_dir():
             own = {"DATASETS.TRAIN": labelled, "DATASETS.TEST": folder(shift.target, "val")}

@@ -116,7 +116,7 @@ def test_a_tested_picture_is_refused_even_if_saved_anew(values, labelled, tmp_pa
     tests = write_dataset(tmp_path / "tests", [street(), with_person(80)], names=["a", "b"])
     file = Path(tests, "images/b.png")
     Image.open(file).copy().save(file, compress_level=0)
-    with pytest.raises(UserError, match=r"1\.png is also in the test set .* as .*b\.png"):
+    with pytest.raises(UserError, match=r"1\.png is also in DATASETS\.TEST, as .*b\.png"):
         trainer_for(values | {"DATASETS.TEST": tests}, tmp_path / "run")
 
 

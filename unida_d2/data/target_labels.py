@@ -1,13 +1,14 @@
 """`UDA.TARGET_LABELS`: which target each set is from, and that none of it is in a test set."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from detectron2.config import CfgNode
 
 from ..utils.errors import UserError
 from .catalog import picture_files
 from .fingerprint import file_hash
+from .formats.base import Record
 from .io.images import read_picture
 from .io.parallel import in_parallel
 
@@ -32,22 +33,19 @@ def labelled_sets_by_target(cfg: CfgNode) -> dict[str, list[str]]:
     return sets
 
 
-def refuse_tested_pictures(labelled: Sequence[str], tests: Sequence[str]) -> None:
+def refuse_tested_pictures(labelled: Sequence[Record], tested: Sequence[Record]) -> None:
     """Pictures are compared by their pixels, since labelling tools save files anew."""
-    if not (labelled and tests):
-        return
-    trained = {pixels: file for name in labelled for file, pixels in _pixel_digests(name).items()}
-    for name in tests:
-        for file, pixels in _pixel_digests(name).items():
-            if pixels in trained:
-                raise UserError(
-                    f"{KEY}: {trained[pixels]} is also in the test set {name}, as {file}, so its "
-                    "score would be too high. Take it out of one of them"
-                )
+    trained = {pixels: file for file, pixels in _pixel_digests(labelled)}
+    for file, pixels in _pixel_digests(tested):
+        if pixels in trained:
+            raise UserError(
+                f"{KEY}: {trained[pixels]} is also in DATASETS.TEST, as {file}, so the score "
+                "would be too high. Take it out of one of them"
+            )
 
 
-def _pixel_digests(name: str) -> dict[str, bytes]:
+def _pixel_digests(records: Sequence[Record]) -> Iterator[tuple[str, bytes]]:
     def of(file: str) -> bytes:
         return hashlib.blake2b(read_picture(file).tobytes()).digest()
 
-    return dict(in_parallel(of, picture_files(name), f"comparing {name}"))
+    return in_parallel(of, [record["file_name"] for record in records], "comparing pictures")

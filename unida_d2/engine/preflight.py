@@ -10,6 +10,7 @@ from detectron2.utils import comm
 from ..config import default_config
 from ..config.stock_keys import ignored_keys
 from ..data.check.verify import verify_datasets
+from ..data.formats.base import Record
 from ..data.loading.stages import Stage
 from ..data.target_labels import refuse_tested_pictures
 from ..evaluation.evaluator import PanopticEvaluator
@@ -17,6 +18,7 @@ from ..modeling import Network
 from ..utils.errors import UserError
 from .adaptation_model import method_classes
 from .solver import optimizer_name
+from .testing import test_records
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,13 @@ def check_data(cfg: CfgNode, evaluators: Sequence[object], training: bool = True
     labelled = cfg.UDA.TARGET_LABELS
     if comm.is_main_process():
         verify_datasets([*sources, *(labelled if training else ()), *tests], targets)
-        refuse_tested_pictures(labelled, cfg.DATASETS.TEST)
+        if labelled and cfg.DATASETS.TEST:
+            refuse_tested_pictures(_records(labelled), _records(cfg.DATASETS.TEST))
     comm.synchronize()
+
+
+def _records(names: Sequence[str]) -> list[Record]:
+    return [record for name in names for record in test_records(name)]
 
 
 def check_keys(cfg: CfgNode, network: Network) -> None:
