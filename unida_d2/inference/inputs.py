@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os.path import abspath, commonpath
 from pathlib import Path
 
 import numpy as np
 
+from ..data.catalog import dataset_path, picture_files
+from ..data.formats.video_frames import video_frames
 from ..data.io.decoding import open_pages
+from ..data.io.folders import files_below
 from ..data.io.images import list_pictures
+from ..data.io.output_files import is_predicted_video
 from ..data.io.video import Video, is_video
 from ..data.locate import picture_folder
 from ..utils.errors import ErrorHandler, UserError, handle_errors
-from .image_ids import ids_from_file, ids_from_own_sets
+from .image_ids import ImageIds, ids_from_file, ids_from_own_sets
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +73,33 @@ def find_inputs(given: Sequence[Path], ids_from: Path | None = None) -> list[Inp
     relative = {file: file.relative_to(root) for file in files}
     files = list(relative)
     ids = ids_from_file(ids_from, root, files) if ids_from else ids_from_own_sets(files)
+    return _named(relative, ids)
+
+
+def dataset_inputs(name: str) -> list[Input]:
+    """List the picture files that training reads of a target: a folder, a video or a dataset.
+
+    A video's frames are files in the cache. They are named after it, as in drive.mp4_0007.jpg.
+    """
+    shown = {file: file for file in (Path(abspath(each)) for each in picture_files(name))}
+    if not shown:
+        raise UserError(f"{name}: this dataset is empty")
+    for video in _videos_at(Path(abspath(dataset_path(name)))):
+        with suppress(UserError):  # `picture_files` has reported it
+            frames = [file for file in map(Path, video_frames(video)) if file in shown]
+            shown |= {file: video.with_name(f"{video.name}_{file.name}") for file in frames}
+    root = commonpath({path.parent for path in shown.values()})
+    return _named({file: path.relative_to(root) for file, path in shown.items()}, {})
+
+
+def _videos_at(path: Path) -> list[Path]:
+    names = (name for name in files_below(path) if is_video(Path(name)))
+    below = [path / name for name in names if not is_predicted_video(path, name)]
+    return [path] if path.is_file() and is_video(path) else below
+
+
+def _named(relative: dict[Path, Path], ids: ImageIds) -> list[Input]:
+    """Make an input of each file, with a name and an id that no other one has."""
 
     # A video's outputs cannot clash with a picture's, so each kind has its own names.
     def kind_and_stem(path: Path) -> tuple[bool, str]:

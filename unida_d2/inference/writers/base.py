@@ -29,10 +29,14 @@ class DatasetWriter(ABC):
     The pictures go into one folder, since the tools give names such as images/ a meaning.
     """
 
+    # Whether a file is copied even if it is of a rare kind or has an EXIF orientation.
+    always_copies = False
+
     def __init__(self, folder: Path, classes: Classes, inputs: Sequence[Input]) -> None:
         self.folder, self.classes, self.inputs = folder, classes, inputs
-        self._stems = Counter(source.path.stem.casefold() for source in inputs)
+        self._stems = Counter(Path(source.relative).stem.casefold() for source in inputs)
         self._taken: set[str] = set()
+        self.picture_names: list[str] = []  # in the order in which they were added
 
     @abstractmethod
     def start(self) -> None:
@@ -59,16 +63,17 @@ class DatasetWriter(ABC):
     def add_picture(self, item: Item, folder: Path, files: ItemFiles) -> Path:
         """Put the item's picture into `folder`, under a stem that no other one has."""
         stem, source = unique_name(self._stem_for(item), self._taken), item.source.path
-        if item.frame is None and _tools_agree_on(source):
+        if item.frame is None and (self.always_copies or _tools_agree_on(source)):
             files.copy(source, path := folder / f"{stem}{source.suffix}")
         else:
             path = folder / f"{stem}.png"
             files.write_pixels(path, item.picture, format="PNG", compress_level=3)
+        self.picture_names.append(path.name)
         return path
 
     def _stem_for(self, item: Item) -> str:
         """The file's own stem or, if several inputs have it, its path with "_" for "/"."""
-        stem = item.source.path.stem
+        stem = Path(item.source.relative).stem
         if self._stems[stem.casefold()] > 1:
             stem = item.source.name.replace("/", "_")
         stem += "" if item.frame is None else f"_{item.frame:06d}"

@@ -37,6 +37,10 @@ class LabelMeWriter(DatasetWriter):
         }
         files.write_text(picture.with_suffix(".json"), json.dumps(content))
 
+    def is_reserved(self, word: str) -> bool:
+        """A panoptic.json would make the folder a COCO set."""
+        return word == "panoptic" or super().is_reserved(word)
+
     def _shapes(self, mask: SegmentMask) -> Iterator[Record]:
         """The parts of one segment share a `group_id`."""
         polygons, score = polygon_per_part(mask), mask.info.get("score")
