@@ -128,7 +128,8 @@ def test_every_readable_picture_is_copied_once_under_its_own_name(trained, tmp_p
         save_noise(tmp_path / "in" / name, seed, **{"exif": turned} if "turned" in name else {})
     shutil.copy(tmp_path / "in/a/x.png", tmp_path / "in/copy.png")
     (tmp_path / "in/broken.jpg").write_text("no picture")
-    assert pick(trained, tmp_path / "in", 5000, out := tmp_path / "out") == 0
+    out = tmp_path / "out"
+    assert pick(trained, tmp_path / "in", 5000, out) == 0
     printed = capsys.readouterr()
     assert all(f"  {name}\n" in printed.out for name in names)
     assert "broken.jpg" in printed.err and "only 6 readable pictures that differ" in printed.err
