@@ -77,6 +77,8 @@ def project(tmp_path, monkeypatch):
 def test_the_readme_and_the_guides(project):
     for page in ("README.md", "docs/data.md", "docs/continual.md"):
         follow(page)
+    for page in ("docs/picking.md", "docs/few_labels.md"):
+        follow(page)
     names = follow("docs/using.md")
     assert names["segments"].shape == (480, 640) and "instances" in names["outputs"]
     made = ("predictions/panoptic.json", "model.onnx", "told/overlays/0.jpg", "out/instances.json")

@@ -7,9 +7,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from unida_d2.engine.picking import pick_pictures
-
 from benchmarks.runner import Runner, Settings
+from unida_d2.engine.picking import pick_pictures
 
 from .common import Table
 from .shifts import SOURCE_ONLY, adaptation, chosen, folder, source_models

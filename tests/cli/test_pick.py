@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import zipfile
@@ -7,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import ExifTags, Image
 
 from tests.helpers import (
@@ -40,8 +40,7 @@ def pick(run, images, count, output):
 
 
 def originals(folder):
-    with (folder / "picked.csv").open() as file:
-        return {row["picture"]: Path(row["original"]) for row in csv.DictReader(file)}
+    return {k: Path(v) for k, v in yaml.safe_load((folder / "picked.yaml").read_text()).items()}
 
 
 def save_noise(path, seed, **options):
@@ -205,3 +204,10 @@ def test_a_frozen_model_that_cannot_be_loaded_gives_a_warning(caplog):
     network = tiny_network().eval()
     features = PictureFeatures(cfg, Predictor(cfg, network))(np.zeros((9, 9, 3), np.uint8))
     assert features.shape == (network.feature_width,) and "own features" in caplog.text
+
+
+def test_an_export_unpacked_over_the_picked_files_is_refused(picked, tmp_path):
+    folder = shutil.copytree(picked, tmp_path / "both")
+    shutil.unpack_archive(folder / "for_cvat.zip", folder)
+    with pytest.raises(UserError, match="either could hold your corrections"):
+        labelled_records(str(folder))

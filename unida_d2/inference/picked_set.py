@@ -1,9 +1,7 @@
 """The output folder of `pick`: a LabelMe dataset, with a copy for CVAT that no reader opens."""
 
-import csv
 import shutil
 from collections.abc import Sequence
-from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,8 +9,9 @@ from tqdm import tqdm
 
 from ..data.formats import class_file
 from ..data.formats.coco.panoptic import write_label
+from ..data.formats.labelme import PICKED
 from ..data.io.images import read_picture
-from ..utils.files import write_errors, write_text
+from ..utils.files import write_errors
 from .inputs import Input, Item
 from .item_files import ItemFiles
 from .job import check_output_folder
@@ -20,7 +19,7 @@ from .predictor import Predictor
 from .writers.coco import CocoWriter
 from .writers.labelme import LabelMeWriter
 
-CVAT_ARCHIVE, NAME_TABLE = "for_cvat.zip", "picked.csv"
+CVAT_ARCHIVE = "for_cvat.zip"
 
 
 def write_picked_set(
@@ -61,7 +60,6 @@ def _write_files(
 
     # Also for a model without stuff, so that the file can always be copied to CVAT's export.
     labelme.write_yaml(class_file.NAME, {"stuff": [c.name for c in classes if not c.isthing]})
-    rows = zip(labelme.picture_names, (source.path for source in picked), strict=True)
-    csv.writer(table := StringIO(), lineterminator="\n").writerows([("picture", "original"), *rows])
-    write_text(labelme.folder / NAME_TABLE, table.getvalue())
+    originals = zip(labelme.picture_names, (str(source.path) for source in picked), strict=True)
+    labelme.write_yaml(PICKED, dict(originals))
     return sorted(labelme.folder.iterdir())

@@ -38,6 +38,7 @@ _WITHOUT_AREA = ("line", "linestrip", "point", "points")
 _JSON_FOLDERS = ("json", "jsons", "labelme")
 _SAMPLED_FILES = 5
 _MAX_COORDINATE = 10**6
+PICKED = "picked.yaml"  # in the output of `unida-d2 pick`
 
 
 @register_format
@@ -85,6 +86,12 @@ class LabelMeSet(ToolDataset):
         return sorted(item.picture for item in self._items(self._summaries(self.folder)))
 
     def labels(self, class_file: ClassFile, report: ErrorHandler) -> Labels:
+        export = next(self.folder.glob("annotations/instances_*.json"), None)
+        if export and (self.folder / PICKED).exists():
+            raise UserError(
+                f"{self.folder} has both the model's LabelMe files and {export.name}, and either "
+                "could hold your corrections. Unpack CVAT's export in a folder of its own"
+            )
         summaries = self._summaries(self.folder, report)
         items = list(one_per_picture(self._items(summaries, report), report))
         if self.root == self.folder or not split_words(self.folder.name):
