@@ -54,6 +54,8 @@ def test_new_classes_get_new_class_layers_and_a_warning(trained, data, tmp_path,
     assert torch.equal(old.head.thing_predictor.weight, new.head.thing_predictor.weight)
     assert not torch.equal(old.head.dense_classifier.weight, new.head.dense_classifier.weight)
     assert "other classes: head.dense_classifier" in caplog.text
+    one_thing = tiny_network(classes=Classes(CLASSES.things[:1]))  # it has one class layer less
+    assert load_weights(str(trained), one_thing) == ["head.dense_classifier"]
 
     state, network = zoo_file(tmp_path / "coco.pkl"), tiny_network(settings=FPN)
     assert load_weights(str(tmp_path / "coco.pkl"), network) == list(network.class_layers)

@@ -151,3 +151,16 @@ def test_centres_with_much_the_same_box_are_one_thing(iou, things):
     image.maps[4], image.maps[5, :, 12:] = -9, image.maps[5, :, 12:] - 0.5
     image.maps[4, 8, [6, 18]] = 3
     assert len(head.predict(image, image.size, None)) == things
+
+
+def test_the_backbone_classifier_reaches_every_logit_and_learns():
+    network = tiny_network("centers").eval()
+    classifier = network.head.backbone_classifier
+    before = network.run([noise()])
+    sum(before.losses([street()]).values()).backward()
+    assert classifier.weight.grad.abs().sum() > 0
+    torch.nn.init.normal_(classifier.weight)
+    after = network.run([noise()])
+    assert not torch.equal(after.dense_logits()[0], before.dense_logits()[0])
+    assert torch.equal(after.dense_logits()[0], after.dense_logits(with_memory=False)[0])
+    assert torch.equal(after.dense_logits()[0][0].float(), after.images[0].maps[:4])
