@@ -20,6 +20,7 @@ from tests.helpers import (
 from unida_d2 import HMCHook, hmc
 from unida_d2.cli.main import main
 from unida_d2.data.io.images import read_picture
+from unida_d2.engine.source_statistics import FEWEST_STEPS
 from unida_d2.inference.predictor import Predictor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -77,3 +78,15 @@ def test_the_hmc_hook_works_under_detectron2s_amp_trainer(data, tmp_path):
     trainer.register_hooks([HMCHook(trainer.cfg, trainer.model)])
     trainer.train()
     assert trainer.storage.history("loss_dice_target").latest() > 0
+
+
+def test_adapting_without_the_source_with_picked_labels(data, tmp_path):
+    values = {**KEEP_UNSURE, **ON_GPU, "SOLVER.MAX_ITER": FEWEST_STEPS}
+    trainer_for({**values, "DATASETS.TRAIN": data["DATASETS.TRAIN"]}, tmp_path / "source").train()
+    run, picked = str(tmp_path / "source"), str(tmp_path / "picked")
+    assert main(["pick", run, data["UDA.TARGETS"], "--count", "2", "--output", picked]) == 0
+    values |= {"MODEL.WEIGHTS": run, "UDA.TARGETS": data["UDA.TARGETS"], "SOLVER.MAX_ITER": 4}
+    values |= {"UDA.TARGET_LABELS": picked, "UDA.MEMORY.KIND": "isolated"}
+    trainer = trainer_for(values, tmp_path / "run")
+    trainer.train()
+    assert trainer.storage.history("loss_dense_target_labels").latest() > 0
