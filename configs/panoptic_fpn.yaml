@@ -25,3 +25,5 @@ SOLVER:
   LR_SCHEDULER_NAME: StagePolyLR
   BASE_LR: 0.02
   MAX_ITER: 90000
+UDA:
+  METHODS: ("restyle", "self_training")

@@ -26,7 +26,11 @@ def single(run: Runner, prefix: str = "") -> Table:
     """Self-training without and with HMC."""
     source, config = run(f"{prefix}source", f"{prefix}source"), f"{prefix}hmc"
     plain = f"{prefix}self_training"
-    adapted = on_targets(run, source, {plain: (config, PLAIN), config: (config, {})})
+    alone: Settings = {"UDA.METHODS": "self_training"}
+    variants: Variants = {plain: (config, {**PLAIN, **alone}), config: (config, alone)}
+    if prefix:  # its config restyles too
+        variants[f"{prefix}restyle"] = config, {}
+    adapted = on_targets(run, source, variants)
     rows = {
         "source only": source.scores(),
         "source only, as many steps": on_source(
@@ -35,6 +39,8 @@ def single(run: Runner, prefix: str = "") -> Table:
         "self-training": adapted[plain],
         "self-training + HMC": adapted[config],
     }
+    if prefix:
+        rows["restyling + self-training + HMC"] = adapted[f"{prefix}restyle"]
     return {title: with_mean(row) for title, row in rows.items()}
 
 

@@ -1,4 +1,4 @@
-# Adapts the model that panoptic_fpn_source.yaml trained, as hmc.yaml does.
+# Adapts the model that panoptic_fpn_source.yaml trained, with restyling, self-training and HMC.
 _BASE_: panoptic_fpn_source.yaml
 MODEL:
   WEIGHTS: output/mini_streets/panoptic_fpn_source/model_final.pth
