@@ -19,6 +19,9 @@ logger = logging.getLogger(__name__)
 CONFIG = "config.yaml"
 FINAL = "model_final.pth"
 HEALTHY = "model_healthy.pth"
+# These take a target's number. They hold only a model, so no run resumes from them.
+BEFORE_TARGET = "model_before_target{}.pth"  # kept while the run lasts, to go back to
+ADAPTED = "model_adapted_target{}.pth"  # the model that was judged to be worse
 LAST = "last_checkpoint"  # holds the newest checkpoint's name, as in Detectron2
 _NAME = re.compile(r"model_(\d+|source|target\d+|healthy|final)\.pth")
 

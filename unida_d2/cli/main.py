@@ -136,6 +136,21 @@ def build_parser() -> argparse.ArgumentParser:
         "--batch-size", metavar="N", type=_positive, help="default: 8 on a GPU, 1 on a CPU"
     )
 
+    estimate = command("estimate", "estimate PQ on pictures that have no labels, and rank runs")
+    estimate.add_argument("runs", metavar="RUN", nargs="+", help=_RUN)
+    estimate.add_argument(
+        "--on", dest="images", required=True, metavar="IMAGES", help="a folder, or a dataset"
+    )
+    estimate.add_argument("--json", metavar="FILE", type=_path, help="also write the estimates")
+
+    pick = command("pick", "choose the pictures most worth labelling, and label them by the model")
+    pick.add_argument("run", metavar="RUN", help=_RUN)
+    pick.add_argument("images", metavar="IMAGES", help="a folder, a video, or a dataset")
+    pick.add_argument("--count", required=True, metavar="N", type=_positive, help="how many")
+    pick.add_argument(
+        "--output", required=True, metavar="OUT", type=_path, help="a new or empty folder"
+    )
+
     export = command("export", "save a model for deployment")
     export.add_argument("run", metavar="RUN", help=_RUN)
     export.add_argument(

@@ -3,6 +3,7 @@
 from .checkpoints import CheckpointHook
 from .collapse import CollapseHook
 from .empty_labels import EmptyLabelsHook
+from .estimate import EstimateHook
 from .evaluation import StageEvalHook
 from .examples import ExamplesHook
 from .progress import ProgressHook
@@ -13,6 +14,7 @@ __all__ = [
     "CheckpointHook",
     "CollapseHook",
     "EmptyLabelsHook",
+    "EstimateHook",
     "ExamplesHook",
     "ProgressHook",
     "StageEvalHook",

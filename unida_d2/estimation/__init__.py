@@ -1,0 +1,1 @@
+"""Estimates a model's PQ on pictures that have no labels."""
