@@ -27,6 +27,8 @@ ALLOWED = {
     "evaluation": DATA,
     "checkpoint": {"config", "modeling", "continual"},
     "inference": {"checkpoint", "modeling", "continual", LOADING, *DATA},
+    "estimation": {"inference", "evaluation", "methods", "checkpoint", "config", "modeling"}
+    | {"continual", LOADING, *DATA},
     "export": {"inference", "config", "modeling", "continual"},
     "report": {"evaluation"},
 }

@@ -22,6 +22,7 @@ _RUN_FILES = (
     CONFIG,
     LAST,
     "classes.json",
+    "estimates.json",
     "metrics.json",
     "report.html",
     "examples",

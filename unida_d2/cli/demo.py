@@ -24,8 +24,9 @@ _SPLITS = {"day_train": 400, "day_val": 50, "dusk_train": 200, "dusk_val": 100}
 _SPLIT_FOLDERS = f"data/({'|'.join(_SPLITS)})/"
 _OWN_FILES = re.compile(
     rf"{_SPLIT_FOLDERS}((images/|panoptic/)?\d{{4}}\.png|panoptic\.json)|before_after\.png"
-    r"|run/(model_(\d+|source|healthy|final)\.pth|last_checkpoint|config\.yaml|report\.html"
-    r"|(classes|metrics|results(_source|_stages|_eval)?)\.json|log\.txt|events\.out\..*"
+    r"|run/(model_(\d+|source|healthy|final|(before|adapted)_target1)\.pth|last_checkpoint|config\.yaml|report\.html"
+    r"|model_\w+\.calibration\.json"
+    r"|(classes|estimates|metrics|results(_source|_stages|_eval)?)\.json|log\.txt|events\.out\..*"
     r"|examples/\d+/(index\.json|\d+-\w+\.jpg))"
 )
 

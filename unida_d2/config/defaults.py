@@ -6,6 +6,7 @@ import torch
 from detectron2.config import CfgNode, get_cfg
 
 from ..utils.errors import UserError
+from .estimate_keys import estimate_keys
 from .migrate import RENAMED_KEYS
 from .stock_keys import NEWER_KEYS
 from .tile_keys import tile_keys
@@ -40,6 +41,7 @@ def add_unida_config(cfg: CfgNode) -> None:
     cfg.MODEL.DEEPLABV2 = _deeplab_keys()
     cfg.UDA = _adaptation_keys()
     cfg.UDA.TILES = tile_keys()
+    cfg.UDA.ESTIMATE = estimate_keys()
     _add_continual_keys(cfg.UDA)
     _add_comparison_keys(cfg.UDA)
     for key, value in NEWER_KEYS.items():

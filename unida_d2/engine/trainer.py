@@ -182,6 +182,7 @@ class Trainer(DefaultTrainer):
             hooks.EmptyLabelsHook() if main else None,
             hooks.CollapseHook(cfg.UDA.STOP_ON_COLLAPSE),
             hooks.ExamplesHook(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
+            hooks.EstimateHook(cfg),
             hooks.CheckpointHook(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD),
             hooks.StageEvalHook(cfg.TEST.EVAL_PERIOD),
             hooks.TerminationHook(),
