@@ -3,8 +3,13 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from tests.helpers import CATEGORIES, street, trainer_for, write_dataset, write_pictures
 from unida_d2.cli.main import main
+from unida_d2.evaluation.estimate import Estimate
+from unida_d2.report import charts, estimates
 
 
 class Page(HTMLParser):
@@ -66,3 +71,39 @@ def test_other_folders_and_files_are_left_alone(trained, tmp_path, capsys):
     assert main(["report", str(tmp_path)]) == 1
     assert "not a run's folder" in capsys.readouterr().err
     assert [p.read_text() for p in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_page_and_the_command_lead_with_the_estimate(trained, tmp_path, capsys):
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("*.pth"))
+    before, after = Estimate(24.2, 5, "", 8, {"<b>": Estimate(9, 4)}), Estimate(31, 5, "", 8)
+    unknown = Estimate(None, note="<u>no source")
+    stages = [("data/night", before, after), ("<s>fog", unknown, unknown)]
+    estimates.write(run, [estimates.StageEstimate(*stage) for stage in stages])
+    assert main(["report", str(run)]) == 0
+    answers = ["estimated PQ on night: 24 before, 31 after", "estimated PQ on <s>fog: cannot tell"]
+    assert capsys.readouterr().out.splitlines()[:2] == answers
+    page = Page(run / "report.html")
+    texts = list(filter(None, page.texts))
+    assert texts[texts.index("Adaptation report") + 1] == answers[0]
+    assert {answers[1], "<b>", "9 (5 to 13)", "not found"} <= set(texts)
+    assert not {"s", "u"} & {tag for tag, _ in page.tags}
+
+    (run / estimates.FILE).write_text('{"stages": [{}]}')
+    assert main(["report", str(run)]) == 1
+    assert estimates.FILE in capsys.readouterr().err
+
+
+@given(st.dictionaries(st.integers(0, 10**6), st.floats(-1e9, 1e9), min_size=1))
+def test_a_curve_stays_inside_its_chart(curve):
+    chart = charts.chart("", "", {0: curve})
+    for x, y in (map(float, point.split(",")) for point in chart.lines[0].split()):
+        assert 0 <= x <= charts.WIDTH and 0 <= y <= charts.HEIGHT
+    assert 2 <= len(chart.ticks) <= 7
+
+
+def test_a_narrow_late_curve_fills_its_chart():
+    chart = charts.chart("", "", {0: {799: 0.91, 899: 0.93, 999: 0.97}})
+    assert list(chart.ticks) == ["0.9", "0.92", "0.94", "0.96", "0.98"]
+    points = [[int(float(n)) for n in point.split(",")] for point in chart.lines[0].split()]
+    assert points == [[0, 113], [150, 81], [300, 16]]
+    assert (chart.first_step, chart.last_step) == (800, 1000)

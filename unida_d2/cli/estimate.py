@@ -12,6 +12,7 @@ from tabulate import tabulate
 from .. import register_all
 from ..checkpoint import run_folder
 from ..data.catalog import picture_files
+from ..data.io.images import is_picture
 from ..estimation.runs import estimate_run
 from ..evaluation.estimate import Estimate, ranks
 from ..utils.errors import UserError
@@ -27,7 +28,8 @@ def run(args: Namespace) -> None:
             run_folder.find(each)
         if args.json and args.json.exists() and not _holds_estimates(args.json):
             raise UserError(f"{args.json} exists and holds no estimates; give another --json")
-        files = picture_files(args.images)
+        one = Path(args.images).expanduser()
+        files = [str(one)] if is_picture(one.name) and one.is_file() else picture_files(args.images)
         estimates = {each: estimate_run(each, files) for each in runs}
     ranking = ranks(estimates)
     print(f"Estimated PQ on {args.images}, without labels:")

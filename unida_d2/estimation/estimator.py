@@ -76,7 +76,8 @@ class Estimator:
         except UserError as problem:
             return Estimate(None, note=f"it has no calibration, and cannot make one: {problem}")
         if calibration.source_quality < _LEAST_SOURCE_QUALITY:
-            return Estimate(None, note="the model matches next to nothing even on its source")
+            note = "the model matches next to nothing even on its source"
+            return Estimate(0.0, margin(0, len(pictures), 0), note, len(pictures))
         weights = None if calibration.classifier is None else torch.tensor(calibration.classifier)
         seen = self.observe(pictures, "estimating", with_features=weights is not None)
         signals = measure(seen, len(self.classes), weights)

@@ -60,7 +60,12 @@ def fit_formula(
 
 
 def _product(signals: Signals, exponents: Sequence[float], reference: Tensor) -> Tensor:
-    """The frozen classifier is coarse, so it can lower the product but never raise it."""
+    """The frozen classifier is coarse, so it can lower the product but never raise it.
+
+    A class on which it did not agree in the source takes the mean of the other classes.
+    """
     frozen = ((signals.frozen + _SMALL_IOU) / (reference + _SMALL_IOU)).clamp(max=1)
+    if (known := (reference > 0) & (signals.segments > 0)).any():
+        frozen = torch.where(reference > 0, frozen, frozen[known].mean())
     values = torch.stack([signals.consistency, signals.confidence, frozen])
     return (values ** values.new_tensor(exponents)[:, None]).prod(0) * (signals.segments > 0)

@@ -51,6 +51,7 @@ def write_report(folders: Sequence[Path], path: Path) -> None:
     page = templates.get_template("template.html").render(
         runs=runs,
         scores=_scores(runs),
+        restored=any(stage.adapted_file for run in runs for stage in run.estimates),
         training=_charts(runs, {"total_loss": ("total_loss", ""), **training}),
         health=_charts(runs, _HEALTH),
         shares=_class_shares(runs),

@@ -11,7 +11,7 @@ import yaml
 
 from ..evaluation import forgetting
 from ..utils.errors import UserError, as_user_error
-from . import examples
+from . import estimates, examples
 
 Curve = dict[int, float]  # by step
 
@@ -27,6 +27,7 @@ class Run:
     examples: list[examples.Examples]
     colours: dict[str, list[int]]  # by class
     finished: bool
+    estimates: list[estimates.StageEstimate]
 
     @property
     def steps_done(self) -> int:
@@ -54,6 +55,7 @@ def read_run(folder: Path, name: str) -> Run:
         pictures,
         {c["name"]: c["color"] for c in _json(folder / "classes.json").get("categories", [])},
         (folder / "model_final.pth").is_file(),
+        estimates.read(folder),
     )
 
 

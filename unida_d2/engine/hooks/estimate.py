@@ -68,8 +68,7 @@ class EstimateHook(HookBase):
             return
         if not self._estimates(stage):
             if main:
-                with suppress(UserError), self._estimator() as estimator:
-                    estimator.calibration(None)
+                self._calibrate()
             comm.synchronize()
         elif comm.all_gather(main and self._judge())[0]:
             start = checkpoint_file.read(self._start_file)
@@ -107,6 +106,13 @@ class EstimateHook(HookBase):
         own = [x for x in estimator.calibrations if x.weights == estimator.digest]
         self.calibrations = own or self.calibrations
 
+    def _calibrate(self) -> None:
+        try:
+            with self._estimator() as estimator:
+                estimator.calibration(None)
+        except Exception as problem:  # no failure here may cost the stage's training
+            logger.warning("The model has no calibration for `unida-d2 estimate`: %s", problem)
+
     def _estimate(self) -> Estimate:
         stage = self.trainer.stage
         files = [record["file_name"] for record in stage.streams[TARGET].records]
@@ -114,7 +120,8 @@ class EstimateHook(HookBase):
         try:
             with self._estimator() as estimator:
                 return estimator.estimate(files, count)
-        except UserError as problem:
+        except Exception as problem:  # no failure here may cost the stage's training
+            logger.debug("PQ could not be estimated", exc_info=True)
             return Estimate(None, note=str(problem))
 
     def _judge(self) -> bool:
