@@ -10,12 +10,15 @@ from detectron2.utils import comm
 from ..config import default_config
 from ..config.stock_keys import ignored_keys
 from ..data.check.verify import verify_datasets
+from ..data.formats.base import Record
 from ..data.loading.stages import Stage
+from ..data.target_labels import refuse_tested_pictures
 from ..evaluation.evaluator import PanopticEvaluator
 from ..modeling import Network
 from ..utils.errors import UserError
 from .adaptation_model import method_classes
 from .solver import optimizer_name
+from .testing import test_records
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +28,16 @@ def check_data(cfg: CfgNode, evaluators: Sequence[object], training: bool = True
     pairs = zip(cfg.DATASETS.TEST, evaluators, strict=True)
     tests = [name for name, evaluator in pairs if isinstance(evaluator, PanopticEvaluator)]
     sources, targets = (cfg.DATASETS.TRAIN, cfg.UDA.TARGETS) if training else ((), ())
+    labelled = cfg.UDA.TARGET_LABELS
     if comm.is_main_process():
-        verify_datasets([*sources, *tests], targets)
+        verify_datasets([*sources, *(labelled if training else ()), *tests], targets)
+        if labelled and cfg.DATASETS.TEST:
+            refuse_tested_pictures(_records(labelled), _records(cfg.DATASETS.TEST))
     comm.synchronize()
+
+
+def _records(names: Sequence[str]) -> list[Record]:
+    return [record for name in names for record in test_records(name)]
 
 
 def check_keys(cfg: CfgNode, network: Network) -> None:
@@ -54,6 +64,7 @@ def check_teacher(cfg: CfgNode, stages: Sequence[Stage], untrained: list[str] | 
     cause = "without MODEL.WEIGHTS the model is untrained"
     if untrained:
         cause = f"{cfg.MODEL.WEIGHTS} leaves {', '.join(untrained)} untrained"
-    raise UserError(
-        f"{cause}, so it cannot label a target: give the source some steps with UDA.SOURCE_ITERS"
-    )
+    advice = "give the source some steps with UDA.SOURCE_ITERS"
+    if not cfg.DATASETS.TRAIN:
+        advice = "DATASETS.TRAIN is empty, so name a labelled dataset, or a trained model"
+    raise UserError(f"{cause}, so it cannot label a target: {advice}")
