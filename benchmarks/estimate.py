@@ -20,8 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.machine import describe
 from unida_d2 import register_all
-from unida_d2.config.values import editable_copy
-from unida_d2.data.source import source_records
+from unida_d2.data.source import training_records
 from unida_d2.estimation.estimator import MAX_PICTURES, SourceScores, to_estimate
 from unida_d2.estimation.formula import Exponents, fit_formula
 from unida_d2.estimation.pictures import read_pictures
@@ -55,11 +54,11 @@ class Pair:
 
 def measure_run(benchmark: int, run: str, sets: Sequence[str], count: int) -> list[Pair]:
     _, estimator = load_estimator(run)
-    classes, cfg, pairs = estimator.classes, editable_copy(estimator.cfg), []
+    classes, pairs = estimator.classes, []
     sources: dict[str | None, SourceScores] = {}
     for name in sets:
-        cfg.DATASETS.TRAIN = (name,)
-        pictures = list(read_pictures(estimator.views, classes, source_records(cfg), count))
+        records = training_records(estimator.cfg, "--sets", [name])
+        pictures = list(read_pictures(estimator.views, classes, records, count))
         if (domain := estimator.usual_domain(pictures)) not in sources:
             sources[domain] = estimator.score_source(domain)
         seen, source = list(estimator.observe(pictures, name)), sources[domain]

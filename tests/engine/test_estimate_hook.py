@@ -13,6 +13,7 @@ from detectron2.engine import HookBase
 
 from tests.helpers import final_state, same_state, train_command, trainer_for, words, write_pictures
 from unida_d2.checkpoint import file as checkpoint_file
+from unida_d2.cli.main import main
 from unida_d2.engine.hooks import EstimateHook
 from unida_d2.estimation.runs import estimate_run
 from unida_d2.report import estimates
@@ -100,11 +101,9 @@ def test_a_checkpoint_carries_its_calibration_to_a_run_without_the_source(adapti
     alone = estimate_run(model, list(map(str, Path(adapting["UDA.TARGETS"]).iterdir())))
     assert alone.pq > 20 and not alone.note
 
-    trainer = trainer_for({**adapting, "MODEL.WEIGHTS": model}, tmp_path / "second")
-    trainer.cfg = trainer.cfg.clone()
-    trainer.cfg.defrost()
-    trainer.cfg.DATASETS.TRAIN = ()  # the hook reads the source's name from here
-    trainer.train()
+    assert main(["export", str(model), "--output", str(tmp_path / "deployed.pth")]) == 0
+    without = {"MODEL.WEIGHTS": tmp_path / "deployed.pth", "DATASETS.TRAIN": ()}
+    trainer_for(adapting | without, tmp_path / "second").train()
     (stage,) = estimates.read(tmp_path / "second")
     assert stage.before.pq == pytest.approx(alone.pq) and not stage.before.note
     assert "earlier model's" in stage.after.note

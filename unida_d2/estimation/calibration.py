@@ -19,7 +19,8 @@ from .formula import Formula
 
 logger = logging.getLogger(__name__)
 
-HOOK = "EstimateHook"  # a checkpoint holds calibrations in the state of this hook
+# A checkpoint has its calibrations in the state of this hook, or at its top level once exported.
+_HOOK = "EstimateHook"
 _VERSION = 1  # raise it when signals change their meaning: stored calibrations are then ignored
 
 
@@ -61,10 +62,16 @@ def weights_digest(state: Mapping[str, Tensor]) -> str:
 
 def stored_calibrations(file: str | Path, checkpoint: Checkpoint) -> list[Calibration]:
     """Return those in a checkpoint, and then those beside it that were made for its weights."""
-    state = checkpoint.get("trainer", {}).get("hooks", {}).get(HOOK, {})
+    state = checkpoint.get("trainer", {}).get("hooks", {}).get(_HOOK, checkpoint)
     beside = _read(file)
     digest = beside and weights_digest(checkpoint["model"])
     return from_dicts(state.get("calibrations", ())) + [x for x in beside if x.weights == digest]
+
+
+def exported_calibrations(file: str | Path, checkpoint: Checkpoint) -> Checkpoint:
+    """Return the entry that keeps a checkpoint's calibrations in a copy without the trainer."""
+    found = stored_calibrations(file, checkpoint)
+    return {"calibrations": [x.to_dict() for x in found]} if found else {}
 
 
 def store_beside(file: str | Path, calibration: Calibration) -> None:

@@ -11,12 +11,11 @@ from detectron2.config import CfgNode
 from torch import Tensor
 from tqdm import tqdm
 
-from ..config.values import editable_copy
 from ..continual.domains import SOURCE
 from ..data.annotations import SegmentCounts
 from ..data.formats.base import Record
 from ..data.loading.augmentation import Views
-from ..data.source import source_records
+from ..data.source import source_records, training_records
 from ..evaluation.estimate import Estimate, class_margin, margin
 from ..inference.predictor import Predictor
 from ..modeling import Network
@@ -163,11 +162,10 @@ class Estimator:
 def _labelled_source(cfg: CfgNode) -> list[Record]:
     """Prefer test sets that the user states to be of the source. Any other could be a target's."""
     stated = {str(name) for name, domain in cfg.UDA.TEST_DOMAINS if domain == SOURCE}
-    held_out = tuple(name for name in cfg.DATASETS.TEST if name in stated)
-    if not held_out and not cfg.DATASETS.TRAIN:
+    if held_out := [name for name in cfg.DATASETS.TEST if name in stated]:
+        return training_records(cfg, "DATASETS.TEST", held_out)
+    if not cfg.DATASETS.TRAIN:
         raise UserError("the run has no source data")
-    cfg = editable_copy(cfg)
-    cfg.DATASETS.TRAIN = held_out or cfg.DATASETS.TRAIN
     return source_records(cfg)
 
 
