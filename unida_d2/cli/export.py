@@ -11,6 +11,7 @@ from ..checkpoint.contents import MODEL_KEYS, stored_config, stored_network
 from ..checkpoint.file import save
 from ..data.builtin import toy_streets
 from ..data.io.images import read_picture
+from ..estimation.calibration import exported_calibrations
 from ..export.onnx_file import write_onnx
 from ..export.weights import write_for_detectron2
 from ..report.examples import example_pictures
@@ -32,7 +33,8 @@ def run(args: Namespace) -> None:
         if kind == ".pth":
             if args.domain:
                 raise UserError("a .pth file keeps every memory: give --domain to predict instead")
-            save(path, {key: stored[key] for key in MODEL_KEYS if key in stored})
+            model = {key: stored[key] for key in MODEL_KEYS if key in stored}
+            save(path, model | exported_calibrations(file, stored))
         else:
             cfg = stored_config(stored)
             cfg.MODEL.DEVICE, cfg.UDA.PRECISION = "cpu", "float32"
