@@ -59,7 +59,9 @@ class Runner:
         threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // self.jobs))}
         print(f"{name}: progress is in {folder / 'console.txt'}", flush=True)
         with (folder / "console.txt").open("a") as console:
-            command += ["--resume", *words, *self.overrides]
+            # A method that does harm must show it, so no run goes back to its first model.
+            command += ["--resume", "UDA.ESTIMATE.RESTORE_IF_WORSE", "False"]
+            command += [*words, *self.overrides]
             done = subprocess.run(command, stdout=console, stderr=console, env=os.environ | threads)
         if done.returncode:
             sys.exit(f"{name} failed: {(folder / 'console.txt').read_text().splitlines()[-1]}")
