@@ -79,6 +79,7 @@ def summary(pairs: Sequence[Pair], estimator: Callable[[Pair], Estimate]) -> dic
         if (a[0].benchmark, a[0].dataset) == (b[0].benchmark, b[0].dataset)
         and abs(a[0].truth - b[0].truth) >= DIFFERENCE
     ]
+    errors = [abs(x.pq - pair.truth) for pair, x in told if x.pq is not None]
     verdicts = [compare(worse, better) for worse, better in duels]
     classes = [
         x.low <= 100 * pair.truths[pair.names.index(name)].nan_to_num() <= x.high
@@ -88,7 +89,7 @@ def summary(pairs: Sequence[Pair], estimator: Callable[[Pair], Estimate]) -> dic
     return {
         "pairs": len(pairs),
         "told": len(told),
-        "mean error": statistics.fmean([abs(x.pq - pair.truth) for pair, x in told] or [100]),
+        "mean error": statistics.fmean(errors or [100]),
         "in range": sum(x.low <= pair.truth <= x.high for pair, x in told),
         "comparisons": len(duels),
         "right": verdicts.count("better"),

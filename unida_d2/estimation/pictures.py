@@ -36,7 +36,7 @@ def read_pictures(
             tiled = PictureCache().read(record, "pan_seg_file_name" in record, views.tile)
             share = len(range(place, count, len(chosen)))
             for index in np.random.default_rng(place).permutation(len(tiled.grid))[:share]:
-                yield _picture(views, classes, tiled.tile(index))
+                yield _picture(views, classes, tiled.tile(int(index)))
 
 
 def _picture(views: Views, classes: Classes, tile: Tile) -> Picture:
