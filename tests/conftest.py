@@ -49,7 +49,7 @@ def data(tmp_path_factory):
 def trained(data, tmp_path_factory):
     """The folder of a finished run, with adaptation."""
     folder = tmp_path_factory.mktemp("run")
-    values = {**data, "OUTPUT_DIR": folder, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.004}
+    values = {**data, "OUTPUT_DIR": folder, "SOLVER.MAX_ITER": 150, "SOLVER.BASE_LR": 0.004}
     assert train_command(values) == 0
     return folder
 

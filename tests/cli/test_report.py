@@ -62,7 +62,7 @@ def test_an_unfinished_run_is_reported_without_torch(trained, tmp_path):
     (run / "metrics.json").write_text(f"{first}\n{first[:50]}")
     code = "import sys, unida_d2.cli.main as m; sys.exit(m.main() or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "report", run], check=True)
-    assert "unfinished, at step 20 of 60" in Page(run / "report.html").texts
+    assert "unfinished, at step 20 of 150" in Page(run / "report.html").texts
 
 
 def test_other_folders_and_files_are_left_alone(trained, tmp_path, capsys):
