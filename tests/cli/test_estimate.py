@@ -63,6 +63,7 @@ def test_it_is_near_the_truth_and_ranks_runs(trained, data, capsys):
 
 def test_a_stored_calibration_takes_the_place_of_the_source(trained, data, capsys):
     def move_source(stored):
+        del stored["trainer"]  # which has the calibration of the run's source stage
         stored["config"] = stored["config"].replace(
             data["DATASETS.TRAIN"], str(Path("day").absolute())
         )
