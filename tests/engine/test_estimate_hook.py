@@ -119,9 +119,10 @@ def test_a_failing_estimate_does_not_stop_the_run(adapting, tmp_path, monkeypatc
     assert stage.headline.endswith("cannot tell") and "out of memory" in stage.explanation
 
 
-def test_a_short_stage_has_no_estimate(trained):
-    state = checkpoint_file.read(trained / "model_final.pth")["trainer"]
-    assert EstimateHook.__name__ not in state.get("hooks", {}) and not estimates.read(trained)
+def test_a_short_stage_has_no_estimate(data, tmp_path):
+    trainer_for(data, tmp_path).train()
+    state = checkpoint_file.read(tmp_path / "model_final.pth")["trainer"]
+    assert EstimateHook.__name__ not in state.get("hooks", {}) and not estimates.read(tmp_path)
 
 
 _ALWAYS_WORSE = """

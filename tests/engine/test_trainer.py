@@ -130,7 +130,7 @@ def test_resuming_gives_the_same_weights(stop, settings, data, tmp_path):
 
 def test_resuming_with_other_stages_is_refused(trained, data):
     with pytest.raises(UserError, match=r"cannot resume with another SOLVER.MAX_ITER"):
-        trainer_for({**data, "SOLVER.MAX_ITER": 100}, trained, resume=True)
+        trainer_for({**data, "SOLVER.MAX_ITER": 200}, trained, resume=True)
 
 
 def test_detectron2s_own_way_to_test_agrees(trained, data):

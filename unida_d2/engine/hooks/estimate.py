@@ -49,8 +49,8 @@ class EstimateHook(HookBase):
         starts_from_model = cfg.MODEL.WEIGHTS and stages[0].target and not self.trainer.start_iter
         if needed and starts_from_model and comm.is_main_process():
             with suppress(UserError):  # the weights are not one of our checkpoints
-                file = run_folder.find(cfg.MODEL.WEIGHTS)
-                self.calibrations = stored_calibrations(file, checkpoint_file.read(file))
+                if not (file := run_folder.find(cfg.MODEL.WEIGHTS)).endswith(".pkl"):
+                    self.calibrations = stored_calibrations(file, checkpoint_file.read(file))
 
     def before_step(self) -> None:
         trainer, stage = self.trainer, self.trainer.stage
