@@ -58,7 +58,7 @@ def measure_run(benchmark: int, run: str, sets: Sequence[str], count: int) -> li
     sources: dict[str | None, SourceScores] = {}
     for name in sets:
         records = training_records(estimator.cfg, "--sets", [name])
-        pictures = list(read_pictures(estimator.views, classes, records, count))
+        pictures = list(read_pictures(estimator.reader, records, count))
         if (domain := estimator.usual_domain(pictures)) not in sources:
             sources[domain] = estimator.score_source(domain)
         seen, source = list(estimator.observe(pictures, name)), sources[domain]

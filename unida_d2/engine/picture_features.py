@@ -32,7 +32,7 @@ class PictureFeatures:
         if cfg.UDA.HMC.FEATURES == "frozen":
             try:
                 self.transformer = FrozenTransformer(cfg)
-            except UserError as problem:  # a run without a target has never downloaded it
+            except UserError as problem:  # it may not be downloaded on this machine
                 logger.warning("%s; pictures are compared by the model's own features", problem)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:

@@ -43,11 +43,10 @@ class Calibration:
 
 def from_dicts(stored: Sequence[Mapping[str, Any]]) -> list[Calibration]:
     """The inverse of `Calibration.to_dict`. Those of another version are left out."""
-    current = (dict(values) for values in stored if values["version"] == _VERSION)
     return [
         Calibration(**{**values, "formula": Formula(**values["formula"])})
-        for values in current
-        if values.pop("version")
+        for values in map(dict, stored)
+        if values.pop("version") == _VERSION
     ]
 
 

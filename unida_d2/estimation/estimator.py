@@ -15,6 +15,7 @@ from ..continual.domains import SOURCE
 from ..data.annotations import SegmentCounts
 from ..data.formats.base import Record
 from ..data.loading.augmentation import Views
+from ..data.loading.samples import SampleReader
 from ..data.source import source_records, training_records
 from ..evaluation.estimate import Estimate, class_margin, margin
 from ..inference.predictor import Predictor
@@ -52,7 +53,10 @@ class Estimator:
     ) -> None:
         """`calibrations` are stored ones, of this model or of those that it descends from."""
         self.cfg, self.network, self.classes = cfg, network, network.classes
-        self.predictor, self.views = Predictor(cfg, network), Views(cfg)
+        self.predictor, self.reader = (
+            Predictor(cfg, network),
+            SampleReader(Views(cfg), self.classes),
+        )
         self.calibrations = list(calibrations)
         self.digest = weights_digest(network.state_dict())
 
@@ -64,7 +68,7 @@ class Estimator:
         """Estimate PQ on up to `count` of the pictures. An unreadable one is skipped."""
         problems: list[UserError] = []
         records = [{"file_name": file} for file in files]
-        pictures = list(read_pictures(self.views, self.classes, records, count, problems.append))
+        pictures = list(read_pictures(self.reader, records, count, problems.append))
         if not pictures:
             raise problems[0] if problems else UserError("there is no picture to estimate PQ on")
         for problem in problems:
@@ -122,7 +126,7 @@ class Estimator:
     def score_source(self, domain: str | None = None) -> SourceScores:
         """Measure signals and true PQ on source pictures, with the memory of `domain`."""
         records, count, step = _labelled_source(self.cfg), len(self.classes), len(SEVERITIES)
-        found = list(read_pictures(self.views, self.classes, records, _SOURCE_PICTURES))
+        found = list(read_pictures(self.reader, records, _SOURCE_PICTURES))
         total = min(_SOURCE_PICTURES, step * len(found))  # a small source is used several times
         clean = (found[i * len(found) // total] for i in range(total))
         pictures = [replace(x, image=degrade(x.image, i)) for i, x in enumerate(clean)]
